@@ -1,0 +1,44 @@
+"""The built-in tasks by name. Importing this builds none of them."""
+
+import pkgutil
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from masksweep.datasets.task import Task
+    from masksweep.study.settings import DataSettings
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    input: Literal["text", "image"]
+    subroutines: tuple[str, str]
+    factory: str  # import path of a callable that takes the data settings and `arguments`
+    arguments: dict[str, Any] = field(default_factory=dict)
+    defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    version: int = 1  # raise it when a change gives other items
+
+    def build(self, data: "DataSettings") -> "Task":
+        return pkgutil.resolve_name(self.factory)(data, **self.arguments)
+
+
+def _subject_verb(number: str) -> TaskEntry:
+    sizes = {"train": 9500, "partition_val": 300, "partition_test": 300}
+    factory = "masksweep.datasets.sentences:SubjectVerb"
+    return TaskEntry("text", ("subject", "verb"), factory, {"number": number}, {"data": sizes})
+
+
+def _anaphora(number: str) -> TaskEntry:
+    sizes = {"train": 2500, "val": 200, "test": 200, "partition_val": 200, "partition_test": 200}
+    factory = "masksweep.datasets.sentences:Anaphora"
+    return TaskEntry(
+        "text", ("antecedent", "pronoun"), factory, {"number": number}, {"data": sizes}
+    )
+
+
+TASKS: dict[str, TaskEntry] = {
+    "subject_verb_singular": _subject_verb("singular"),
+    "subject_verb_plural": _subject_verb("plural"),
+    "anaphora_singular": _anaphora("singular"),
+    "anaphora_plural": _anaphora("plural"),
+}

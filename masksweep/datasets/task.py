@@ -1,0 +1,35 @@
+"""What a task supplies. Nothing else in masksweep knows its domain."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+Split = Literal["train", "val", "test"]
+
+# A sentence, or an RGB image of bytes with shape (height, width, 3).
+Item = str | np.ndarray
+
+
+class Cell(NamedTuple):
+    """Whether an item follows the rule of each subroutine."""
+
+    a: bool
+    b: bool
+
+
+BOTH, ONLY_A, ONLY_B, NEITHER = (
+    Cell(True, True),
+    Cell(True, False),
+    Cell(False, True),
+    Cell(False, False),
+)
+
+
+class Task(Protocol):
+    @property
+    def cells(self) -> Sequence[Cell]:
+        """The cells that the task has items for."""
+
+    def draw(self, cells: Sequence[Cell], split: Split, rng: np.random.Generator) -> list[Item]:
+        """Draw one problem's context, then an item for each cell. No item may cross splits."""

@@ -1,0 +1,19 @@
+"""Errors that a user can act on. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class MasksweepError(Exception):
+    """Its message names the key or file, the value and the fix."""
+
+
+class StoreError(MasksweepError):
+    """The run folder cannot be read or written."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown name"."""
+    known = list(known)
+    nearest = difflib.get_close_matches(name, known, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(known)}."

@@ -1,0 +1,109 @@
+"""The sections of a study file. Defaults are the paper's; tasks and models adjust them."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+MAX_AXIS_VALUES = 1000
+MAX_PROBLEMS = 1_000_000
+MAX_EPOCHS = 10_000
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def listed(value: Any) -> Any:
+    """One value may stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def distinct(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+T = TypeVar("T")
+Axis = Annotated[
+    list[T],
+    Field(min_length=1, max_length=MAX_AXIS_VALUES),
+    BeforeValidator(listed),
+    AfterValidator(distinct),
+]
+Whole = Annotated[int, BeforeValidator(_not_boolean)]
+# Adding zero turns -0.0 into 0.0, which would otherwise hash as another setting.
+Real = Annotated[
+    float,
+    Field(allow_inf_nan=False),
+    BeforeValidator(_not_boolean),
+    AfterValidator(lambda value: value + 0.0),
+]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Accuracy = Annotated[Real, Field(ge=0, le=1)]
+Count = Annotated[Whole, Field(ge=1, le=MAX_PROBLEMS)]
+Epochs = Annotated[Whole, Field(ge=1, le=MAX_EPOCHS)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
+Start = Literal["all", "last_two", "last"]
+Control = Literal["random_network", "random_mask"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class DataSettings(Section):
+    """How many problems each split has, and how images are drawn."""
+
+    train: Count = 10_000
+    val: Count = 500
+    test: Count = 1000
+    partition_val: Count = 500
+    partition_test: Count = 1000
+    seed: Seed = 0
+    image_size: Annotated[Whole, Field(ge=32, le=512)] = 128
+    stimuli: Literal["balanced", "paper"] = "balanced"
+
+
+class PretrainSettings(Section):
+    """SimCLR, for the models that start from it."""
+
+    lr: Positive = 5e-4
+    batch_size: Annotated[Count, Field(ge=2)] = 256
+    epochs: Epochs = 100
+    temperature: Positive = 0.07
+    seed: Seed = 0
+
+
+class BaseSettings(Section):
+    seeds: Axis[Seed] = [0, 1, 2]
+    lr: Axis[Positive] = [1e-4]
+    batch_size: Axis[Count] = [32]
+    epochs: Annotated[Whole, Field(ge=0, le=MAX_EPOCHS)] = 100
+    patience: Epochs = 30
+    gate: Accuracy = 0.9
+    sparsify: bool = False
+
+
+class MaskSettings(Section):
+    lr: Axis[Positive] = [0.01, 0.0001]
+    init: Axis[Real] = [0.1, 0.05, 0.0, -0.05]
+    start: Axis[Start] = ["all", "last_two", "last"]
+    penalty: Axis[NonNegative] = [1e-8]
+    epochs: Epochs = 90
+    batch_size: Count = 64
+    final_temperature: Annotated[Real, Field(ge=1)] = 200.0
+    gate: Accuracy = 0.9
+    early_pruning: bool = True
+    repeats: Annotated[Whole, Field(ge=1, le=100)] = 3
+    ablation: Literal["zero", "reinitialise"] = "zero"
+
+
+class Resources(Section):
+    """Where and how trials run. None of this enters an id."""
+
+    cpus_per_trial: Annotated[Whole, Field(ge=1)] | Literal["auto"] = "auto"
+    gpus_per_trial: Annotated[Real, Field(ge=0)] | Literal["auto"] = "auto"
+    cache_gb: NonNegative | Literal["auto"] = "auto"
+    checkpoint_seconds: NonNegative = 300.0

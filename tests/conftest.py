@@ -1,0 +1,16 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside data that may lie beside the checkout."""
+    folder = Path(__file__).parents[2] / "shared"
+    if not (folder / "published").is_dir():
+        pytest.skip("the paper's published results are not beside this checkout")
+    return folder
