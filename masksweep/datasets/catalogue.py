@@ -36,9 +36,17 @@ def _anaphora(number: str) -> TaskEntry:
     )
 
 
+def _images(first: str, second: str, lr: float) -> TaskEntry:
+    factory = f"masksweep.datasets.images.{first}_{second}:{first.title()}{second.title()}"
+    return TaskEntry(
+        "image", (first, second), factory, defaults={"base": {"lr": [lr], "patience": 75}}
+    )
+
+
 TASKS: dict[str, TaskEntry] = {
     "subject_verb_singular": _subject_verb("singular"),
     "subject_verb_plural": _subject_verb("plural"),
     "anaphora_singular": _anaphora("singular"),
     "anaphora_plural": _anaphora("plural"),
+    "inside_contact": _images("inside", "contact", lr=1e-4),
 }

@@ -1,0 +1,1 @@
+"""The image tasks: outlined shapes that nest, touch and come in numbers."""
