@@ -1,0 +1,147 @@
+"""The search grid as a heat map."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from masksweep.analysis.figures import canvas
+from masksweep.analysis.figures.canvas import INK, WIDTH, Experiment, plain
+from masksweep.analysis.selection import CHANCE, numbers
+from masksweep.analysis.tables import rows_where
+from masksweep.analysis.wording import MINUS
+
+MAX_LEVELS, MAX_ROWS, MAX_LABELLED_COLUMNS = 8, 36, 24
+STARTS = ["all", "last_two", "last"]
+# In order of precedence, for a cell that stands for several candidates.
+MARKS: dict[str, dict[str, Any]] = {
+    "winner": {"marker": "*", "markerfacecolor": "#FFD92F", "markersize": 10},
+    "passed": {},
+    "below_gate": {"marker": "o", "markerfacecolor": "white", "markersize": 4},
+    "pruned": {"marker": "_", "markeredgewidth": 1.1, "markersize": 5},
+    "diverged": {"marker": "^", "markerfacecolor": INK, "markersize": 4},
+    "failed": {"marker": "x", "markeredgewidth": 1.1, "markersize": 5},
+}
+_SCALE = Normalize(CHANCE - 1, 1 - CHANCE)
+
+
+@canvas.of_one_experiment
+def grid(experiment: Experiment) -> Figure:
+    """The score of each candidate on validation data: after ablation, accuracy on the other
+    partition minus that on the target. Only candidates that pass the gate can win. Grey cells have
+    no score, and hatched ones no candidate. An axis with many values is cut into ranges, and a cell
+    then shows its best candidate."""
+    cells, row_labels, init_labels = _cells(experiment.results.candidates)
+    seeds = sorted(cells.base_model.unique())
+    shape = max(len(row_labels), 1), max(len(seeds) * len(init_labels), 1)
+    labelled = shape[1] <= MAX_LABELLED_COLUMNS
+    left, right = canvas.margin_for(row_labels), 0.72
+    tick_room = canvas.margin_for(init_labels) - 0.2 if labelled else 0.2
+    height, bottom = max(0.2 * shape[0], 0.9), 0.52 + tick_room
+    titles = [plain(name, 28) for name in experiment.subroutines]
+    figure, row = canvas.panels(
+        experiment.title, titles, height=height, left=left, right=right, bottom=bottom, top=0.65
+    )
+    cell_points = 72 * (WIDTH - left - right) / len(row) / shape[1]
+    for axes, subroutine in zip(row, experiment.subroutines, strict=True):
+        own = rows_where(cells, subroutine=subroutine)
+        x = pd.Index(seeds).get_indexer(own.base_model) * len(init_labels) + own.init.to_numpy()
+        _draw_cells(axes, own.assign(x=x), shape, min(1.0, max(cell_points / 10, 0.3)))
+        _name_columns(axes, seeds, init_labels, labelled)
+        canvas.note_if_empty(axes, own, "no candidates")
+    canvas.name_rows(row, row_labels)
+
+    total = figure.get_figheight()
+    bar = (1 - (right - 0.1) / WIDTH, bottom / total, 0.09 / WIDTH, min(height, 2) / total)
+    colours = ScalarMappable(_SCALE, "RdBu")
+    colourbar = figure.colorbar(colours, cax=figure.add_axes(bar), ticks=[-0.75, 0, 0.75])
+    colourbar.ax.tick_params(labelsize=7, length=2, width=0.6, pad=2)
+    colourbar.set_label("score", labelpad=-2)
+    keys = [
+        canvas.key(name.replace("_", " "), linestyle="", color=INK, **mark)
+        for name, mark in MARKS.items()
+        if mark and name in set(cells.mark)
+    ]
+    canvas.legend(figure, keys)
+    return figure
+
+
+def _cells(candidates: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[str]]:
+    """One candidate for each cell, and the labels of the rows and of a base model's columns."""
+    names = candidates.mask_start.astype(object).fillna("")
+    starts = list(dict.fromkeys([*STARTS, *names]))
+    start = pd.Index(starts).get_indexer(names)
+    for limit in range(MAX_LEVELS, 1, -1):
+        (lr, lr_labels), (penalty, penalty_labels) = (
+            _levels(candidates[axis], limit) for axis in ("lr", "penalty")
+        )
+        rows, row = np.unique(np.column_stack([start, lr, penalty]), axis=0, return_inverse=True)
+        if len(rows) <= MAX_ROWS:
+            break
+    row_labels = [
+        f"{plain(starts[s], 12)}, lr {lr_labels[r]}"
+        + (f", penalty {penalty_labels[p]}" if len(penalty_labels) > 1 else "")
+        for s, r, p in rows
+    ]
+    init, init_labels = _levels(candidates.mask_init, MAX_LEVELS)
+    mark = candidates.status.astype(object).mask(candidates.selected.isin([True]), "winner")
+    precedence = mark.map({name: rank for rank, name in enumerate(MARKS)})
+    cells = candidates.assign(y=row.ravel(), init=init, mark=mark, precedence=precedence)
+    cells = cells.sort_values(["precedence", "score"], ascending=[True, False])
+    return cells.drop_duplicates(["subroutine", "base_model", "y", "init"]), row_labels, init_labels
+
+
+def _levels(column: pd.Series, limit: int) -> tuple[np.ndarray, list[str]]:
+    """Each value's level among at most `limit` ranges, and the labels of the ranges."""
+    values, position = np.unique(numbers(column), return_inverse=True)
+    level = np.arange(len(values)) * min(limit, len(values)) // max(len(values), 1)
+    ranges = [values[level == each] for each in np.unique(level)]
+    labels = [
+        f"{part[0]:.4g}" if len(part) == 1 else f"{part[0]:.2g} to {part[-1]:.2g}"
+        for part in ranges
+    ]
+    return level[position], [label.replace("-", MINUS) for label in labels]
+
+
+def _draw_cells(axes: Axes, cells: pd.DataFrame, shape: tuple[int, int], shrink: float) -> None:
+    image = np.zeros((*shape, 4))
+    colours = colormaps["RdBu"].with_extremes(bad="#C8C8C8")
+    image[cells.y, cells.x] = colours(_SCALE(numbers(cells.score)))
+    axes.pcolormesh(np.arange(shape[1] + 1) - 0.5, np.arange(shape[0] + 1) - 0.5, image)
+    if 0 < len(cells) < shape[0] * shape[1]:
+        axes.patch.set(hatch="//////", edgecolor="#C8C8C8")
+    for name, mark in MARKS.items():
+        marked = rows_where(cells, mark=name)
+        if mark and len(marked):
+            size = mark["markersize"] * shrink
+            options = {"markeredgewidth": 0.6 * shrink, **mark, "markersize": size}
+            axes.plot(marked.x, marked.y, linestyle="", color=INK, **options)
+    axes.spines[:].set_visible(True)
+
+
+def _name_columns(axes: Axes, seeds: list[Any], init_labels: list[str], labelled: bool) -> None:
+    each = len(init_labels)
+    labels = init_labels * len(seeds) if labelled else []
+    axes.set_xticks(range(len(labels)), labels, rotation=90)
+    axes.tick_params(axis="x", length=0, pad=3)
+    order = f" {init_labels[0]} \N{HORIZONTAL ELLIPSIS} {init_labels[-1]}" if each else ""
+    axes.set_xlabel("init" if labelled else f"init{order} within each base model")
+    axes.set_title(axes.get_title(), pad=15)
+    above = axes.get_xaxis_transform()
+    axes.vlines(np.arange(1, len(seeds)) * each - 0.5, 0, 1, transform=above, colors=INK, lw=0.5)
+    for place in range(0, len(seeds), 1 + len(seeds) // 11):
+        name = f"{'base model ' if len(seeds) <= 3 else ''}{plain(seeds[place], 6)}"
+        axes.annotate(
+            name,
+            ((place + 0.5) * each - 0.5, 1),
+            (0, 3),
+            xycoords=above,
+            textcoords="offset points",
+            ha="center",
+            size=6.5,
+        )

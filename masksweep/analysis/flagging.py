@@ -1,0 +1,186 @@
+"""What undermines a conclusion, and what to change."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from masksweep.analysis import tables
+from masksweep.analysis.selection import CHANCE, ROUNDING
+from masksweep.analysis.statistics import QUESTION, measured_runs
+from masksweep.analysis.tables import CONTROL_NAMES, EXPERIMENT, rows_where
+from masksweep.analysis.wording import accuracy, base_models, counted, listed
+from masksweep.results import Results
+
+LOPSIDED = 0.15  # a gap between a base model's two partition accuracies
+ENOUGH_BASE_MODELS = 3
+SETTING_OF_AXIS = {"lr": "masks.lr", "mask_init": "masks.init", "penalty": "masks.penalty"}
+
+# Each kind's heading and advice, the gravest first.
+KINDS = {
+    "failed": (
+        "Trials failed",
+        "A winner chosen beside a failed candidate is provisional. Fix the error and run the same "
+        "command again, which retries only what failed.",
+    ),
+    "base_below_gate": (
+        "A base model missed its gate",
+        "It is left out of every effect. Raise base.epochs, base.patience or data.train, or give "
+        "base.lr several values.",
+    ),
+    "one_subroutine": (
+        "A base model learned mainly one subroutine",
+        "An ablation cannot take away, or spare, what was never learned. Train for longer "
+        "(base.epochs, base.patience) or raise base.gate.",
+    ),
+    "no_winner": (
+        "No candidate passed the gate",
+        "The effects cover only base models with a winner. Lower masks.penalty, raise masks.epochs "
+        "or widen masks.lr and masks.init; set masks.early_pruning to false to rule out pruning.",
+    ),
+    "empty_mask": (
+        "A mask is empty",
+        "Removing no weights tests nothing. Lower masks.penalty or raise masks.init.",
+    ),
+    "full_mask": (
+        "A mask keeps every weight",
+        "The subnetwork is the whole model. Raise masks.penalty, masks.lr or masks.epochs, or "
+        "lower masks.init.",
+    ),
+    "repeat_below_gate": (
+        "A repeat missed the gate on test data",
+        "It stays in the effects, though its subnetwork does not compute the subroutine well. "
+        "Raise masks.epochs, or data.val if the winner passed by luck.",
+    ),
+    "diverged": (
+        "Trials diverged",
+        "They are left out of selection and of the effects. Lower base.lr or masks.lr.",
+    ),
+    "few_base_models": (
+        "Fewer than three base models",
+        "Intervals are absent or very wide. Add seeds to base.seeds; finished work is reused.",
+    ),
+    "no_control": (
+        "No control has a result",
+        "Nothing shows that the ablation effect comes from training. Set controls to "
+        "[random_network, random_mask], and let the study finish.",
+    ),
+    "control_below_gate": (
+        "A random-network control missed the gate",
+        "Its mask does not compute the subroutine, so it is easy to beat. Rest the comparison on "
+        "the random-mask control, or raise masks.epochs.",
+    ),
+    "grid_edge": (
+        "A winner lies at the edge of the grid",
+        "A better mask may lie beyond it, which matters most where the verdict is not modular. Add "
+        "a value past that edge; only the new candidates are trained.",
+    ),
+}
+
+Finding = tuple[tuple, str, str]  # a task, model and perhaps subroutine; the kind; the message
+
+
+def flags(results: Results) -> pd.DataFrame:
+    """One row for each finding. `subroutine` is empty where it concerns the base model."""
+    checks = [_broken_trials, _base_models, _searches, _extreme_masks, _final_runs, _grid_edges]
+    rows = [
+        (*(*where, "")[: len(QUESTION)], kind, message, KINDS[kind][1])
+        for check in checks
+        for where, kind, message in check(results)
+    ]
+    rows.sort(key=lambda row: list(KINDS).index(row[len(QUESTION)]))
+    return pd.DataFrame(rows, columns=[*QUESTION, "kind", "message", "advice"])
+
+
+def _groups(table: pd.DataFrame, key: list[str] = QUESTION) -> Iterator[tuple[tuple, pd.DataFrame]]:
+    return iter(table.groupby(key, observed=True, sort=False))
+
+
+def _broken_trials(results: Results) -> Iterator[Finding]:
+    for table, key, noun in [
+        (results.base_models, EXPERIMENT, "base training"),
+        (results.candidates, QUESTION, "candidate"),
+        (results.runs[results.runs.control != "random_mask"], QUESTION, "final run"),
+    ]:
+        for status in ("failed", "diverged"):
+            for where, rows in _groups(rows_where(table, status=status), key):
+                message = f"{counted(len(rows), noun)} of {base_models(rows.base_model)} {status}."
+                reasons = [reason for reason in rows.reason.dropna() if reason]
+                if status == "failed" and reasons:
+                    message += f" The first error: {reasons[0][:300]}"
+                yield where, status, message
+
+
+def _base_models(results: Results) -> Iterator[Finding]:
+    outcomes = tables.base_model_outcomes(results)
+    for where, rows in _groups(rows_where(outcomes, status="below_gate"), EXPERIMENT):
+        scores = listed(map(accuracy, rows.val_acc))
+        yield where, "base_below_gate", f"Validation accuracy {scores} on {_seeds(rows)}."
+    for row in outcomes.dropna(subset=["partition_a_val_acc", "partition_b_val_acc"]).itertuples():
+        (weak_acc, weak), (strong_acc, strong) = sorted(
+            [
+                (row.partition_a_val_acc, row.subroutine_a),
+                (row.partition_b_val_acc, row.subroutine_b),
+            ]
+        )
+        if strong_acc - weak_acc >= LOPSIDED:
+            message = (
+                f"Base model {row.base_model} has {accuracy(strong_acc)} on the partition that "
+                f"needs {strong}, and {accuracy(weak_acc)} on the one that needs {weak}."
+            )
+            yield (row.task, row.model), "one_subroutine", message
+
+
+def _searches(results: Results) -> Iterator[Finding]:
+    so_far = "" if tables.is_finished(results) else " so far"
+    for where, rows in _groups(tables.searches_below_gate(results)):
+        best = accuracy(rows.best.max())
+        yield where, "no_winner", f"The best accuracy{so_far} on {_seeds(rows)} is {best}."
+
+
+def _extreme_masks(results: Results) -> Iterator[Finding]:
+    for masks, noun in [
+        (rows_where(results.candidates, selected=True), "winner"),
+        (rows_where(results.runs, control="trained"), "repeat"),
+        (rows_where(results.runs, control="random"), "random-network control"),
+    ]:
+        masks = masks.dropna(subset=["kept_weights", "masked_weights"])
+        for kind, extreme in [("empty_mask", 0), ("full_mask", masks.masked_weights)]:
+            for where, rows in _groups(masks[masks.kept_weights == extreme]):
+                yield where, kind, f"{counted(len(rows), noun)}, on {_seeds(rows)}."
+
+
+def _final_runs(results: Results) -> Iterator[Finding]:
+    for where, runs in _groups(measured_runs(results.runs)):
+        for control, kind in [("trained", "repeat_below_gate"), ("random", "control_below_gate")]:
+            rows = rows_where(runs, control=control)
+            missed = rows_where(rows, status="below_gate")
+            if not missed.empty:
+                lowest = accuracy(missed.subroutine_acc.min())
+                share = f"{len(missed)} of {counted(len(rows), 'run')}"
+                yield where, kind, f"{share}, on {_seeds(missed)}; the lowest has {lowest}."
+        trained = rows_where(runs, control="trained")
+        if 0 < trained.base_model.nunique() < ENOUGH_BASE_MODELS:
+            yield where, "few_base_models", f"The effects rest on {_seeds(trained)}."
+        if set(runs.control) == {"trained"}:
+            absent = " or ".join(list(CONTROL_NAMES.values())[1:])
+            yield where, "no_control", f"There is no {absent} to compare with."
+
+
+def _grid_edges(results: Results) -> Iterator[Finding]:
+    for where, candidates in _groups(results.candidates):
+        winners = rows_where(candidates, selected=True)
+        # No wider grid can beat the greatest possible score.
+        improvable = winners[winners.score < 1 - CHANCE - ROUNDING]
+        edges = []
+        for axis, setting in SETTING_OF_AXIS.items():
+            low, high = candidates[axis].min(), candidates[axis].max()
+            for side, value in [("lowest", low), ("highest", high)]:
+                count = (improvable[axis] == value).sum()
+                if count and low < high and (axis, value) != ("penalty", 0):
+                    edges.append(f"{count} at the {side} {setting} ({value:.3g})")
+        if edges:
+            yield where, "grid_edge", f"Of {counted(len(winners), 'winner')}: {listed(edges)}."
+
+
+def _seeds(rows: pd.DataFrame) -> str:
+    return base_models(rows.base_model)
