@@ -49,4 +49,6 @@ TASKS: dict[str, TaskEntry] = {
     "anaphora_singular": _anaphora("singular"),
     "anaphora_plural": _anaphora("plural"),
     "inside_contact": _images("inside", "contact", lr=1e-4),
+    "number_contact": _images("number", "contact", lr=1e-3),
+    "inside_number": _images("inside", "number", lr=1e-3),
 }

@@ -21,8 +21,16 @@ class CueAccuracy(NamedTuple):
     farthest: float
 
 
+def _largest_enclosed_area(inked: np.ndarray) -> int:
+    """Less ink for each shape means smaller shapes, so this is where a count can still show."""
+    white = np.pad(~inked, 1, constant_values=255)
+    _, _, stats, _ = cv2.connectedComponentsWithStats(white, connectivity=4)
+    # Region 0 is the ink, and region 1 the white around everything.
+    return int(stats[2:, cv2.CC_STAT_AREA].max(initial=0))
+
+
 def image_cues(image: np.ndarray) -> dict[str, float]:
-    inked = ~cv2.inRange(image, np.full(3, 255), np.full(3, 255))
+    inked = cv2.bitwise_not(cv2.inRange(image, np.full(3, 255), np.full(3, 255)))
     _, _, width, height = cv2.boundingRect(inked)
     colours = image.reshape(-1, 3)[np.flatnonzero(inked.astype(bool))] @ np.array([1 << 16, 256, 1])
     return {
@@ -30,6 +38,7 @@ def image_cues(image: np.ndarray) -> dict[str, float]:
         "amount of ink": len(colours),
         "count of colours": len(np.unique(colours)),
         "area of the ink's box": width * height,
+        "largest enclosed area": _largest_enclosed_area(inked),
     }
 
 

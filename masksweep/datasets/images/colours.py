@@ -7,6 +7,7 @@ import numpy as np
 from masksweep.datasets.images.shapes import FIRST_INK, Figure
 
 Colour = tuple[int, int, int]
+_WHITE = (255, 255, 255)
 
 
 def _rgb(hue: float, saturation: float, value: float) -> Colour:
@@ -16,13 +17,10 @@ def _rgb(hue: float, saturation: float, value: float) -> Colour:
 
 def any_colours(count: int, rng: np.random.Generator) -> list[Colour]:
     """Distinct colours of any hue and value, with saturation from 0.5."""
-    palette: list[Colour] = []
-    while len(palette) < count:
-        hue, saturation, value = rng.random(3).tolist()
-        colour = _rgb(hue, 0.5 + saturation / 2, value)
-        if colour not in palette:
-            palette.append(colour)
-    return palette
+    while True:
+        palette = [_rgb(h, 0.5 + s / 2, v) for h, s, v in rng.random((count, 3)).tolist()]
+        if len(set(palette)) == count:
+            return palette
 
 
 def contrasting_colours(rng: np.random.Generator) -> list[Colour]:
@@ -38,6 +36,8 @@ def paint(canvas: Figure, palette: list[Colour]) -> np.ndarray:
     """The outlines on white."""
     pixels = canvas.ravel()
     inked = (pixels >= FIRST_INK).nonzero()[0]
-    image = np.full((pixels.size, 3), 255, np.uint8)
-    image[inked] = np.array(palette, np.uint8).take(pixels[inked] - FIRST_INK, axis=0)
-    return image.reshape(*canvas.shape, 3)
+    # Treating a pixel's three bytes as one value is several times faster to index.
+    inks = np.array([_WHITE] * FIRST_INK + palette, np.uint8).view("V3").ravel()
+    image = np.full((*canvas.shape, 3), 255, np.uint8)
+    image.view("V3").put(inked, inks.take(pixels[inked]))
+    return image
