@@ -1,0 +1,21 @@
+"""Find out whether a neural network solves a task in separable parts."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from masksweep.errors import MasksweepError
+
+if TYPE_CHECKING:
+    from masksweep.results import Results, load
+    from masksweep.sweep.driver import run
+
+# Imported on first use, so that `--help` and reading results stay quick.
+_MODULE_OF = {"Results": "results", "load": "results", "run": "sweep.driver"}
+
+__all__ = ["MasksweepError", "Results", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -48,10 +48,14 @@ class ProblemSet:
         return getattr(self.data, prefix + self.split)
 
     @property
+    def has_images(self) -> bool:
+        return TASKS[self.task].input == "image"
+
+    @property
     def key(self) -> str:
         """Equal for recipes that give the same problems."""
         entry = TASKS[self.task]
-        look = (self.data.image_size, self.data.stimuli) if entry.input == "image" else None
+        look = (self.data.image_size, self.data.stimuli) if self.has_images else None
         return fingerprint(
             self.task, entry.version, look, self.data.seed, self.dataset, self.split, len(self)
         )

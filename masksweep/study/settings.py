@@ -2,7 +2,10 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from masksweep.errors import suggestion
 
 MAX_AXIS_VALUES = 1000
 MAX_PROBLEMS = 1_000_000
@@ -52,6 +55,17 @@ Control = Literal["random_network", "random_mask"]
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if given is None:  # a section whose lines are all commented out
+            return {}
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                fault = f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}"
+                raise PydanticCustomError("unknown_key", "{fault}", {"fault": fault})
+        return given
+
 
 class DataSettings(Section):
     """How many problems each split has, and how images are drawn."""
@@ -98,6 +112,11 @@ class MaskSettings(Section):
     early_pruning: bool = True
     repeats: Annotated[Whole, Field(ge=1, le=100)] = 3
     ablation: Literal["zero", "reinitialise"] = "zero"
+
+    @property
+    def candidates(self) -> int:
+        """In each search."""
+        return len(self.lr) * len(self.init) * len(self.start) * len(self.penalty)
 
 
 class Resources(Section):

@@ -1,0 +1,3 @@
+from masksweep.cli import main
+
+main()

@@ -1,0 +1,106 @@
+"""The commands. Each imports what it needs, so that `--help` answers at once."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from masksweep.errors import MasksweepError
+
+app = typer.Typer(
+    help="Find out whether a neural network solves a task in separable parts.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Study = Annotated[str, typer.Argument(metavar="STUDY", help="A preset's name or a YAML file.")]
+Directory = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or its URI.")]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The run folder or URI. [default: runs/NAME]")
+]
+Assignments = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in 'masks.lr=[0.01]'."),
+]
+
+
+@app.command()
+def run(
+    study: Study,
+    out: Out = None,
+    assignments: Assignments = None,
+    address: Annotated[
+        str | None, typer.Option(help="A Ray cluster, as HOST:PORT or auto; none for no Ray.")
+    ] = None,
+) -> None:
+    """Run or resume a study."""
+    from masksweep.study.loading import parse_overrides
+    from masksweep.sweep import driver
+
+    results = driver.run(study, out, overrides=parse_overrides(assignments or ()), address=address)
+    if results.progress and results.progress.failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def plan(study: Study, out: Out = None, assignments: Assignments = None) -> None:
+    """Check a study, and show its trials, what is done, and the disk it needs."""
+    from masksweep.study.loading import default_out, load_study, parse_overrides
+    from masksweep.sweep.summary import print_plan
+
+    resolved = load_study(study, parse_overrides(assignments or ()))
+    print_plan(resolved, default_out(resolved) if out is None else out)
+
+
+@app.command()
+def init(preset: Annotated[str, typer.Argument(help="Such as quickstart or paper.")]) -> None:
+    """Print a commented study file to start from."""
+    from masksweep.study.loading import preset_text
+
+    print(preset_text(preset), end="")
+
+
+@app.command()
+def status(directory: Directory) -> None:
+    """Show a study's progress, leaders and failures, also while it runs."""
+    from masksweep.results import load
+    from masksweep.sweep.summary import print_status
+
+    print_status(load(directory))
+
+
+@app.command()
+def report(directory: Directory) -> None:
+    """Write DIR/report.html and the figures."""
+    from masksweep.analysis.report import write_report
+    from masksweep.results import load
+    from masksweep.store.folder import Folder
+
+    print(write_report(load(directory), Folder(directory)))
+
+
+@app.command()
+def data(
+    task: Annotated[str, typer.Argument(help="Such as inside_contact.")],
+    out: Annotated[
+        Path | None, typer.Option(help="The sheet of images. [default: TASK.png]")
+    ] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Show a task's sample problems, and check it for shortcuts."""
+    from masksweep.datasets.preview import preview
+    from masksweep.study.loading import data_settings, parse_overrides
+
+    preview(task, data_settings(task, parse_overrides(assignments or ())), out)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except MasksweepError as error:
+        sys.exit(f"Error: {error}")

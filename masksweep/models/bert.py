@@ -1,0 +1,153 @@
+"""Stock BERT, whose embedding is the last state of [CLS]."""
+
+import json
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+from torch.nn import functional
+from transformers import BertConfig, BertModel, BertTokenizer
+
+from masksweep.errors import MasksweepError
+from masksweep.models import hub
+from masksweep.models.encoder import (
+    Batch,
+    Blueprint,
+    Encoder,
+    Items,
+    Weights,
+    beside,
+    first_rows,
+    positions,
+)
+from masksweep.study.settings import DataSettings
+
+
+class Bert(Encoder):
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        self.tokenizer = Tokenizer.from_str(blueprint["tokenizer"])
+        self.network = BertModel(BertConfig(**blueprint["config"]), add_pooling_layer=False)
+
+    @classmethod
+    def source(
+        cls, arguments: dict[str, Any], data: DataSettings, texts: Sequence[str]
+    ) -> tuple[Blueprint, Weights]:
+        if name := arguments.get("pretrained"):
+            network = hub.load_model(BertModel, name, add_pooling_layer=False)
+            config, tokenizer = network.config, hub.load_tokenizer(BertTokenizer, name)
+            weights = network.state_dict(prefix="network.")
+        else:
+            tokenizer, weights = _whole_word_tokenizer(texts), {}
+            config = BertConfig(
+                vocab_size=len(tokenizer),
+                num_hidden_layers=arguments["layers"],
+                hidden_size=arguments["width"],
+                intermediate_size=4 * arguments["width"],
+                num_attention_heads=arguments["heads"],
+            )
+        config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.0
+        settings = json.loads(config.to_json_string())
+        del settings["transformers_version"]
+        return {"config": settings, "tokenizer": tokenizer.backend_tokenizer.to_str()}, weights
+
+    @property
+    def stages(self) -> list[list[nn.Module]]:
+        return [[layer] for layer in self.network.encoder.layer]
+
+    def encode(self, items: Items) -> Batch:
+        tokens = [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(items))]
+        lengths = np.array([len(ids) for ids in tokens])
+        if lengths.max() > (limit := self.network.config.max_position_embeddings):
+            text = str(items[lengths.argmax()])
+            raise MasksweepError(
+                f"The text {text[:40]!r}... has {lengths.max()} tokens, and the model takes "
+                f"{limit}. Shorten it."
+            )
+        return Batch(torch.from_numpy(np.concatenate(tokens)), lengths)
+
+    def forward(self, items: Items) -> Tensor:
+        batch = self.encode(items).to(self.device)
+        assert batch.lengths is not None
+        real = beside(np.arange(batch.lengths.max()) < batch.lengths[:, None], batch.values)
+        padded = torch.zeros_like(real, dtype=torch.long).masked_scatter(real, batch.values)
+        return self.network(input_ids=padded, attention_mask=real).last_hidden_state[:, 0]
+
+    def run_stage(self, stage: int, batch: Batch) -> Batch:
+        states, lengths = batch.values, batch.lengths
+        assert lengths is not None
+        if stage == 0:
+            states = self._embed_tokens(states, lengths)
+        layers = self.network.encoder.layer
+        attention = layers[stage].attention.self
+        if stage < len(layers) - 1:
+            return Batch(
+                _finish(layers[stage], states, _attend(attention, states, lengths)), lengths
+            )
+        cls = states.index_select(0, beside(first_rows(lengths), states))
+        return Batch(_finish(layers[stage], cls, _attend_from_cls(attention, cls, states, lengths)))
+
+    def _embed_tokens(self, tokens: Tensor, lengths: np.ndarray) -> Tensor:
+        tables = self.network.embeddings
+        states = tables.word_embeddings(tokens) + tables.token_type_embeddings.weight[0]
+        places = tables.position_embeddings(beside(positions(lengths), tokens))
+        return tables.LayerNorm(states + places)
+
+
+def _whole_word_tokenizer(texts: Sequence[str]) -> BertTokenizer:
+    """A token for each training word, and letters to spell any other. It needs no download."""
+    splitter = BertTokenizer().backend_tokenizer
+    text = splitter.normalizer.normalize_str(" ".join({w for t in texts for w in t.split()}))
+    words = {word for word, _ in splitter.pre_tokenizer.pre_tokenize_str(text)}
+    letters = set(string.ascii_lowercase).union(*words)
+    pieces = sorted(words | letters | {f"##{letter}" for letter in letters})
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces]
+    return BertTokenizer(vocab={token: number for number, token in enumerate(tokens)})
+
+
+def _runs(lengths: np.ndarray) -> tuple[list[int], list[int]]:
+    """Neighbouring texts of one length need no padding: their counts, and their token counts."""
+    starts = np.flatnonzero(np.diff(lengths, prepend=0))
+    counts = np.diff(starts, append=len(lengths))
+    return counts.tolist(), (counts * lengths[starts]).tolist()
+
+
+def _attend(attention: Any, states: Tensor, lengths: np.ndarray) -> Tensor:
+    counts, rows = _runs(lengths)
+    shape = (-1, attention.num_attention_heads, attention.attention_head_size)
+    projected = [
+        part(states).split(rows) for part in (attention.query, attention.key, attention.value)
+    ]
+    contexts = []
+    for count, *parts in zip(counts, *projected, strict=True):
+        query, key, value = (part.view(count, *shape).transpose(1, 2) for part in parts)
+        context = functional.scaled_dot_product_attention(query, key, value)
+        contexts.append(context.transpose(1, 2).reshape(-1, states.shape[1]))
+    return torch.cat(contexts)
+
+
+def _attend_from_cls(attention: Any, cls: Tensor, states: Tensor, lengths: np.ndarray) -> Tensor:
+    """Attention for one query per text, with no key or value computed for any token.
+
+    The key matrix is folded into the query, and the value matrix is applied after the weighted
+    sum. The key's bias adds the same to every logit, so it drops out.
+    """
+    heads, size, width = attention.num_attention_heads, attention.attention_head_size, cls.shape[1]
+    query = attention.query(cls).view(-1, heads, size) * size**-0.5
+    folded = torch.einsum("nhs,hsw->nhw", query, attention.key.weight.view(heads, size, width))
+    counts, rows = _runs(lengths)
+    mixed = []
+    for queries, tokens in zip(folded.split(counts), states.split(rows), strict=True):
+        tokens = tokens.view(len(queries), -1, width)
+        mixed.append((queries @ tokens.mT).softmax(-1) @ tokens)
+    value = attention.value.weight.view(heads, size, width)
+    return torch.einsum("nhw,hsw->nhs", torch.cat(mixed), value).flatten(1) + attention.value.bias
+
+
+def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:
+    states = layer.attention.output(context, states)
+    return layer.output(layer.intermediate(states), states)

@@ -1,0 +1,88 @@
+"""The built-in models by name. Importing this loads neither torch nor any weights."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    input: Literal["text", "image"]
+    family: str  # import path of the Encoder subclass
+    arguments: dict[str, Any]
+    depth: int  # how many stages it has
+    parameters: int  # rounded; this and the next two only size disks and trials
+    maskable: int
+    trial_gb: float
+    defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    simclr: bool = False
+    least_image_size: int = 32
+    patch_size: int = 1
+
+    def start_stage(self, start: str) -> int:
+        """The index of the first masked stage."""
+        return {"all": 0, "last_two": max(self.depth - 2, 0), "last": self.depth - 1}[start]
+
+    def takes_image_size(self, size: int) -> bool:
+        return size >= self.least_image_size and size % self.patch_size == 0
+
+    @property
+    def image_size_rule(self) -> str:
+        multiple = f", and a multiple of {self.patch_size}" if self.patch_size > 1 else ""
+        return f"at least {self.least_image_size}{multiple}"
+
+
+def _bert(layers: int, width: int, pretrained: bool, trial_gb: float) -> ModelEntry:
+    heads, maskable = width // 64, 12 * layers * width**2
+    shape = {"layers": layers, "width": width, "heads": heads}
+    hub = {"pretrained": f"google/bert_uncased_L-{layers}_H-{width}_A-{heads}"}
+    return ModelEntry(
+        "text",
+        "masksweep.models.bert:Bert",
+        hub if pretrained else shape,
+        depth=layers,
+        parameters=maskable + width * (31_000 if pretrained else 800),
+        maskable=maskable,
+        trial_gb=trial_gb,
+        defaults={"base": {"lr": 1e-5 if pretrained else 1e-4}},
+    )
+
+
+def _resnet(variant: str, depth: int, weights: int, trial_gb: float, least: int) -> ModelEntry:
+    return ModelEntry(
+        "image",
+        "masksweep.models.resnet:ResNet",
+        {"variant": variant},
+        depth=depth,
+        parameters=weights,
+        maskable=weights,
+        trial_gb=trial_gb,
+        least_image_size=least,
+    )
+
+
+# Below 64 px a ResNet-50's last stage has hardly a pixel left for instance norm to work on.
+_RESNET50 = _resnet("resnet50", 5, 27_911_360, 10, least=64)
+_RESNET_TINY = _resnet("tiny", 4, 100_000, 1.5, least=32)
+
+MODELS: dict[str, ModelEntry] = {
+    "bert_small": _bert(4, 512, pretrained=False, trial_gb=2),
+    "bert_small_pretrained": _bert(4, 512, pretrained=True, trial_gb=2),
+    "bert_tiny": _bert(2, 128, pretrained=False, trial_gb=1),
+    "bert_tiny_pretrained": _bert(2, 128, pretrained=True, trial_gb=1),
+    "resnet50": _RESNET50,
+    "resnet50_simclr": replace(_RESNET50, simclr=True),
+    "wide_resnet50": _resnet("wide_resnet50_2", 5, 71_222_464, 14, least=64),
+    "resnet_tiny": _RESNET_TINY,
+    "resnet_tiny_simclr": replace(_RESNET_TINY, simclr=True),
+    "vit": ModelEntry(
+        "image",
+        "masksweep.models.vit:Vit",
+        {},
+        depth=12,
+        parameters=87_500_000,
+        maskable=86_769_664,
+        trial_gb=14,
+        least_image_size=32,
+        patch_size=16,
+    ),
+}

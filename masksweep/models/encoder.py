@@ -1,0 +1,135 @@
+"""What a model supplies: its stages. Nothing else in masksweep knows its kind of input."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from masksweep.datasets.task import Item
+from masksweep.study.settings import DataSettings
+
+# JSON that rebuilds a model's architecture. Its "family" is the import path of the class.
+Blueprint = dict[str, Any]
+Weights = dict[str, Tensor]
+Items = Sequence[Item] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Items on their way through the stages.
+
+    Where `lengths` is given, `values` has a row per token, with no padding. Otherwise it has a row
+    per item. Lengths stay on the host, so that a GPU is never asked for them.
+    """
+
+    values: Tensor
+    lengths: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.values if self.lengths is None else self.lengths)
+
+    def take(self, items: np.ndarray) -> "Batch":
+        rows, lengths = items, None
+        if self.lengths is not None:
+            lengths = self.lengths[items]
+            rows = np.repeat(first_rows(self.lengths)[items], lengths) + positions(lengths)
+        return Batch(self.values.index_select(0, beside(rows, self.values)), lengths)
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(self.values.to(device, non_blocking=True), self.lengths)
+
+
+def first_rows(lengths: np.ndarray) -> np.ndarray:
+    return np.cumsum(lengths) - lengths
+
+
+def positions(lengths: np.ndarray) -> np.ndarray:
+    """Each token's place in its own text."""
+    return np.arange(lengths.sum()) - np.repeat(first_rows(lengths), lengths)
+
+
+def beside(array: np.ndarray, tensor: Tensor) -> Tensor:
+    return torch.from_numpy(array).to(tensor.device, non_blocking=True)
+
+
+class Encoder(nn.Module):
+    """Embeds items. `forward` is the plain path through the stock model; `run` is the fast one."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+
+    @classmethod
+    def source(
+        cls, arguments: dict[str, Any], data: DataSettings, texts: Sequence[str]
+    ) -> tuple[Blueprint, Weights]:
+        """A blueprint and any pretrained weights. `texts` are the base task's training texts."""
+        return dict(arguments), {}
+
+    @property
+    def stages(self) -> Sequence[Sequence[nn.Module]]:
+        """For each stage, the modules that a mask may cover. The head belongs to the last."""
+        raise NotImplementedError
+
+    def encode(self, items: Items) -> Batch:
+        """The input of the first stage, on the CPU."""
+        raise NotImplementedError
+
+    def forward(self, items: Items) -> Tensor:
+        """Embeddings of shape (items, width)."""
+        raise NotImplementedError
+
+    def run_stage(self, stage: int, batch: Batch) -> Batch:
+        """The last stage gives embeddings."""
+        raise NotImplementedError
+
+    def run(self, batch: Batch, start: int = 0, stop: int | None = None) -> Batch:
+        for stage in range(len(self.stages))[start:stop]:
+            batch = self.run_stage(stage, batch)
+        return batch
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def maskable(self, start: int = 0) -> Weights:
+        """The linear and convolution weights from a stage on, by parameter name."""
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        return {
+            names[weight]: weight
+            for stage in self.stages[start:]
+            for part in stage
+            for module in part.modules()
+            if isinstance(module, nn.Linear | nn.Conv2d | nn.MultiheadAttention)
+            for weight in module.parameters(recurse=False)
+            if weight.ndim > 1
+        }
+
+
+class Suffix(nn.Module):
+    """An encoder's stages from `start` on, as a module for `torch.func.functional_call`."""
+
+    def __init__(self, encoder: Encoder, start: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.start = start
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.encoder.run(batch, self.start).values
+
+    def embed(self, batch: Batch, weights: Weights) -> Tensor:
+        """Embed with these weights in place of the encoder's own, which stay as they are."""
+        renamed = {f"encoder.{name}": weight for name, weight in weights.items()}
+        return torch.func.functional_call(self, renamed, batch, tie_weights=False)
+
+
+def build(blueprint: Blueprint, seed: int) -> Encoder:
+    """A freshly initialised encoder on the CPU. The caller's random state is left alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        # Evaluation mode throughout, because the method uses no dropout.
+        return pkgutil.resolve_name(blueprint["family"])(blueprint).eval()

@@ -1,0 +1,26 @@
+"""A finished mask, as packed bits in a safetensors file."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import safetensors.numpy
+
+from masksweep.store.run_folder import RunFolder
+
+
+def write_mask(folder: RunFolder, id: str, mask: Mapping[str, np.ndarray]) -> None:
+    arrays = {f"bits/{name}": np.packbits(kept, axis=None) for name, kept in mask.items()}
+    arrays |= {f"shape/{name}": np.array(kept.shape) for name, kept in mask.items()}
+    folder.write(f"masks/{id}.safetensors", safetensors.numpy.save(arrays))
+
+
+def read_mask(folder: RunFolder, id: str) -> dict[str, np.ndarray]:
+    arrays = safetensors.numpy.load(folder.require(f"masks/{id}.safetensors"))
+    shapes = {k.removeprefix("shape/"): v for k, v in arrays.items() if k.startswith("shape/")}
+    return {
+        name: np.unpackbits(arrays[f"bits/{name}"], count=math.prod(shape))
+        .view(bool)
+        .reshape(shape)
+        for name, shape in sorted(shapes.items())
+    }

@@ -1,0 +1,25 @@
+"""Weights and checkpoints: tensors with a JSON header, in one safetensors file."""
+
+import json
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+_HEADER = "__header__"
+
+
+def pack(tensors: dict[str, Tensor], header: Any) -> bytes:
+    # Copies, because safetensors refuses tied weights.
+    copies = {
+        name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, tensor in tensors.items()
+    }
+    text = bytearray(json.dumps(header, sort_keys=True).encode())
+    return safetensors.torch.save({**copies, _HEADER: torch.frombuffer(text, dtype=torch.uint8)})
+
+
+def unpack(content: bytes) -> tuple[dict[str, Tensor], Any]:
+    tensors = safetensors.torch.load(content)
+    return tensors, json.loads(tensors.pop(_HEADER).numpy().tobytes())

@@ -1,0 +1,100 @@
+"""A study as the user writes it, and what to say when it is wrong."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+
+from masksweep.errors import MasksweepError
+from masksweep.study.settings import (
+    BaseSettings,
+    Control,
+    DataSettings,
+    MaskSettings,
+    PretrainSettings,
+    Resources,
+    Section,
+    distinct,
+    listed,
+)
+
+Name = Annotated[str, Field(min_length=1, max_length=100)]
+
+
+class Overrides(Section):
+    data: DataSettings = DataSettings()
+    pretrain: PretrainSettings = PretrainSettings()
+    base: BaseSettings = BaseSettings()
+    masks: MaskSettings = MaskSettings()
+
+
+class Choice(Overrides):
+    """A task or a model, with settings that hold for it alone."""
+
+    name: Name
+    extends: Name | None = None
+
+    @property
+    def builtin(self) -> str:
+        return self.extends or self.name
+
+
+Choices = Annotated[
+    list[Annotated[Choice, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]],
+    Field(min_length=1, max_length=100),
+    BeforeValidator(listed),
+]
+
+
+class WrittenStudy(Overrides):
+    name: Name | None = None
+    tasks: Choices
+    models: Choices
+    controls: Annotated[list[Control], BeforeValidator(listed), AfterValidator(distinct)] = Field(
+        default=["random_network", "random_mask"]
+    )
+    resources: Resources = Resources()
+
+
+def validate(document: Any, origin: str) -> WrittenStudy:
+    try:
+        return WrittenStudy.model_validate(document)
+    except ValidationError as failure:
+        faults: dict[str, list[Mapping[str, Any]]] = {}
+        for error in failure.errors():
+            faults.setdefault(_key(error), []).append(error)
+        lines = [
+            ": ".join(filter(None, [origin, key, _explain(errors)]))
+            for key, errors in faults.items()
+        ]
+        raise MasksweepError("\n".join(lines[:10])) from None
+
+
+def _key(error: Mapping[str, Any]) -> str:
+    # Pydantic adds the name of each alternative that it tried, such as "literal['auto']".
+    parts = [part for part in error["loc"] if "[" not in str(part) and "function-" not in str(part)]
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in parts).lstrip(".")
+
+
+def _explain(errors: list[Mapping[str, Any]]) -> str:
+    error = errors[0]
+    value = reprlib.repr(error["input"])
+    if error["type"] == "missing":
+        return "required, but not given. `masksweep init quickstart` prints an example."
+    if error["type"] == "unknown_key":
+        return error["msg"]
+    if error["type"] == "too_short":
+        return "the list is empty. Give at least one value, or leave the key out."
+    # Messages read "Input should be ...", "List should have ..." and so on.
+    rules = [each["msg"].partition("should ")[2] or each["msg"] for each in errors]
+    advice = ""
+    if error["type"] == "model_type":
+        rules = ["be keys with values, such as `key: value`"]
+    elif error["loc"][-1] == "gate":
+        advice = " A gate is a share: write 0.9 for 90%."
+    elif error["loc"][0] == "controls":
+        advice = " Write `controls: []` for none."
+    elif isinstance(error["input"], str) and "," in error["input"]:
+        advice = " Write a list in brackets, as [1, 2], and a number without commas."
+    return f"got {value}, but it should {' or '.join(rules)}.{advice}"

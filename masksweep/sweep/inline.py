@@ -1,0 +1,46 @@
+"""A study in this process, one trial at a time: for debugging, and for machines without Ray."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from masksweep.store.node_cache import NodeCache
+from masksweep.store.records import Record
+from masksweep.sweep.ledger import Flight, Ledger
+from masksweep.trainables.trial import Trial
+from masksweep.trainables.workspace import Workspace, prepare_process
+
+
+def run_trials(ledger: Ledger, tick: Callable[[], None]) -> None:
+    resources = ledger.study.resources
+    cpus = (
+        torch.get_num_threads() if resources.cpus_per_trial == "auto" else resources.cpus_per_trial
+    )
+    # A new thread, because the caller's may have started torch's pool without flushing denormals.
+    with (
+        ThreadPoolExecutor(1, initializer=prepare_process, initargs=(cpus,)) as thread,
+        tempfile.TemporaryDirectory(prefix="masksweep-") as scratch,
+    ):
+        cache = NodeCache(Path(scratch), resources.cache_gb)
+        workspace = Workspace(
+            ledger.folder, cache, "cpu" if resources.gpus_per_trial == 0 else None
+        )
+
+        def steps(flight: Flight) -> Iterator[Record | None]:
+            trial = Trial(flight.request.work, workspace, resources.checkpoint_seconds)
+            while True:
+                record = trial.step()
+                flight.history, flight.seconds = trial.history, trial.seconds
+                yield record or flight.pruned()
+
+        while request := ledger.plan.take():
+            flight = ledger.flights["inline"] = Flight(request, started=True)
+            epochs, outcome = steps(flight), None
+            while outcome is None:
+                tick()
+                step = thread.submit(next, epochs)
+                outcome = step.exception() or step.result()
+            ledger.land("inline", outcome)

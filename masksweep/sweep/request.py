@@ -1,0 +1,122 @@
+"""A piece of work in its place in a study, and the table row that it becomes."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from masksweep.analysis.selection import ablation_score, delta, reaches
+from masksweep.identity import fingerprint
+from masksweep.store.records import Record, epochs_in
+from masksweep.study.resolved import Experiment
+from masksweep.sweep import pruning
+from masksweep.trainables.work import TrainingWork, Work
+
+Stage = Literal[
+    "pretrain",
+    "base",
+    "sparsify",
+    "search",
+    "repeat",
+    "random_network",
+    "random_repeat",
+    "random_mask",
+    "overlap",
+]
+_SHORT = {"base_model": "seed", "mask_init": "init", "mask_start": "start", "batch_size": "batch"}
+
+
+@dataclass(eq=False)
+class Request:
+    stage: Stage
+    experiment: Experiment
+    work: Work
+    labels: dict[str, Any] = field(default_factory=dict)  # its settings, by column
+    record: Record | None = None
+    selected: bool = False
+    twin: "Request | None" = None  # the repeat that a random mask matches
+
+    @property
+    def pruning_gate(self) -> float | None:
+        masks = self.experiment.masks
+        return masks.gate if self.stage == "search" and masks.early_pruning and masks.gate else None
+
+    @property
+    def key(self) -> str:
+        """The name of its record if it is pruned, which stands only under this rule and gate."""
+        if self.pruning_gate is None:
+            return self.work.id
+        return f"{self.work.id}-pruned-{fingerprint(pruning.VERSION, self.pruning_gate)[:8]}"
+
+    @property
+    def epochs(self) -> int:
+        return self.work.epochs if isinstance(self.work, TrainingWork) else 0
+
+    @property
+    def label(self) -> str:
+        settings = [
+            f"{_SHORT.get(name, name)}={value:.3g}"
+            if isinstance(value, float)
+            else f"{_SHORT.get(name, name)}={value}"
+            for name, value in self.labels.items()
+            if name not in ("control", "subroutine")
+        ]
+        subject = [self.experiment.task, self.experiment.model, self.labels.get("subroutine")]
+        return " ".join([self.stage, "/".join(filter(None, subject)), *settings])
+
+    @property
+    def finished(self) -> bool:
+        return self.record is not None and self.record.outcome == "finished"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        assert self.record is not None
+        return self.record.metrics
+
+    def verdict(self) -> tuple[str, str | None]:
+        """The status and its reason, under the study's present gates."""
+        assert self.record is not None
+        if not self.finished:
+            return self.record.outcome, self.record.reason
+        if self.twin:
+            return self.twin.verdict()
+        if self.stage in ("base", "sparsify"):
+            column, gate = "val_acc", self.experiment.base.gate
+        elif self.stage in ("search", "repeat", "random_repeat"):
+            column, gate = "subroutine_acc", self.experiment.masks.gate
+        else:
+            return "passed", None
+        if reaches(self.metrics[column], gate):
+            return "passed", None
+        return "below_gate", f"{column} is {self.metrics[column]:.3f}, under the gate of {gate:g}"
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict()[0] == "passed"
+
+    def row(self) -> dict[str, Any]:
+        """Every column that any table has for it."""
+        assert self.record is not None
+        experiment, (status, reason) = self.experiment, self.verdict()
+        ablation = experiment.masks.ablation
+        row = {
+            "id": self.work.id,
+            "task": experiment.task,
+            "model": experiment.model,
+            "stage": self.stage,
+            "subroutine_a": experiment.subroutines[0],
+            "subroutine_b": experiment.subroutines[1],
+            **self.labels,
+            "ablation": ablation,
+            "status": status,
+            "reason": reason,
+            "epochs": self.epochs,
+            "epochs_run": epochs_in(self.record.history),
+            "seconds": self.record.seconds,
+            "selected": self.selected,
+            **{name.removeprefix(f"{ablation}/"): value for name, value in self.metrics.items()},
+        }
+        if "sub_target_acc" in row:
+            row["delta_sub"] = float(delta(row["sub_target_acc"], row["sub_other_acc"]))
+        if "abl_target_acc" in row:
+            row["delta_abl"] = float(delta(row["abl_target_acc"], row["abl_other_acc"]))
+            row["score"] = float(ablation_score(row["abl_target_acc"], row["abl_other_acc"]))
+        return row

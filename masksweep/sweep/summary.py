@@ -1,0 +1,160 @@
+"""What `run`, `plan` and `status` print."""
+
+import math
+import os
+import time
+from typing import get_args
+
+import pandas as pd
+from rich import box
+from rich.table import Table
+
+from masksweep.analysis.selection import select_configurations
+from masksweep.analysis.verdict import verdicts
+from masksweep.datasets.problems import ProblemSet
+from masksweep.models.catalogue import MODELS
+from masksweep.results import Results
+from masksweep.store.run_folder import RunFolder
+from masksweep.study.resolved import Study
+from masksweep.sweep.display import board, duration, headline, plain_console
+from masksweep.sweep.inputs import Inputs
+from masksweep.sweep.plan import Forecast
+from masksweep.sweep.request import Request, Stage
+
+_FAILURES_SHOWN = 10
+
+
+def print_answer(results: Results, page: str) -> None:
+    console, answers = plain_console(), verdicts(results)
+    for (task, model), rows in answers.groupby(["task", "model"], sort=False):
+        table = _table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
+        for row in rows.itertuples():
+            controls = {"network": row.random_network_delta_abl, "mask": row.random_mask_delta_abl}
+            table.add_row(
+                row.subroutine,
+                row.verdict + (" (provisional)" if row.provisional else ""),
+                str(row.base_models),
+                _interval(row.delta_sub, row.delta_sub_low, row.delta_sub_high),
+                _interval(row.delta_abl, row.delta_abl_low, row.delta_abl_high),
+                "\n".join(f"{k} {v:+.2f}" for k, v in controls.items() if not math.isnan(v)),
+            )
+        console.print(f"\n{task} with {model}", style="bold")
+        console.print(table)
+        for row in rows.itertuples():
+            console.print(f"{row.subroutine}: {row.explanation}")
+    if answers.base_models.any():
+        console.print(
+            "\nMeans on test data, with 95% intervals. The controls are delta_abl for a random "
+            "network and a random mask."
+        )
+    if not answers.base_models.all():
+        console.print(f"\n{_what_to_try(results)}")
+    assert results.progress is not None and results.location is not None
+    _print_failures(results.progress.failures)
+    console.print(f"\nThis run carried out {results.progress.trained:,} trials.")
+    console.print(f"Report: {page}\nTables: {RunFolder(results.location).address('tables')}")
+
+
+def _what_to_try(results: Results) -> str:
+    if not results.base_models.selected.any():
+        return "No base model passed. Try more base.epochs, other values of base.lr, or more data."
+    return (
+        "Where no base model passed, try more base.epochs or other values of base.lr. Where no "
+        "candidate passed, try more masks.epochs, a lower masks.penalty or a higher masks.init."
+    )
+
+
+def print_status(results: Results) -> None:
+    console, progress = plain_console(), results.progress
+    assert progress is not None and results.study is not None
+    age = duration(max(time.time() - progress.updated, 0))
+    console.print(f"{results.study.name} is {progress.state}: {headline(progress)} ({age} ago)")
+    console.print(board(progress, bars=console.is_terminal))
+    if progress.state == "stopped":
+        console.print("Run the same command again to finish it.")
+    if len(results.candidates):
+        counts = results.candidates.status.value_counts()
+        console.print("\nCandidates: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()))
+        _print_leaders(results.candidates)
+    _print_failures(progress.failures)
+
+
+def _print_leaders(candidates: pd.DataFrame) -> None:
+    console = plain_console()
+    for (task, model), rows in select_configurations(candidates).groupby(["task", "model"]):
+        table = _table("seed", "subroutine", "lr", "init", "start", "penalty", "accuracy", "score")
+        for row in rows.itertuples():
+            table.add_row(
+                *(str(row.base_model), row.subroutine, f"{row.lr:.3g}", f"{row.mask_init:.3g}"),
+                *(row.mask_start, f"{row.penalty:.3g}", f"{row.subroutine_acc:.3f}"),
+                f"{row.score:+.3f}",
+            )
+        console.print(f"\nLeaders on validation data, for {task} with {model}")
+        console.print(table)
+
+
+def _print_failures(failures: dict[str, str]) -> None:
+    if failures:
+        console = plain_console()
+        console.print(f"\nFailed trials: {len(failures):,}. The same command tries them again.")
+        for label, error in list(failures.items())[:_FAILURES_SHOWN]:
+            console.print(f"  {label}: {error}")
+
+
+def print_plan(study: Study, out: str | os.PathLike[str]) -> None:
+    folder = RunFolder(out)
+    exists = folder.exists()
+    inputs = Inputs(folder if exists else None)
+    forecast = Forecast.of(study, inputs, folder.read_records() if exists else {})
+    console = plain_console()
+    console.print(f"{study.name}: the study is valid. Its run folder is {folder.location}")
+    for experiment in study.experiments:
+        masks = experiment.masks
+        console.print(
+            f"  {experiment.task} with {experiment.model}: {len(experiment.base.seeds)} base "
+            f"models, {masks.candidates} candidates per search, {masks.repeats} repeats"
+        )
+    table, totals = _table("stage", "trials", "done", "to do"), [0, 0, 0]
+    for stage in get_args(Stage):
+        done, to_do = len(forecast.done.get(stage, ())), len(forecast.to_do.get(stage, ()))
+        if done + to_do:
+            counts = [done + to_do, done, to_do]
+            table.add_row(stage, *(f"{count:,}" for count in counts))
+            totals = [total + count for total, count in zip(totals, counts, strict=True)]
+    table.add_section()
+    table.add_row("all", *(f"{count:,}" for count in totals))
+    console.print(table)
+    requests = [r for part in (forecast.done, forecast.to_do) for rs in part.values() for r in rs]
+    size = sum(map(_stored_bytes, requests)) + _input_bytes(inputs)
+    amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+    console.print(f"Disk: about {amount} in all. These figures suppose that every gate is passed.")
+
+
+def _stored_bytes(request: Request) -> float:
+    model, record = MODELS[request.experiment.builtin_model], 4000 + 200 * request.epochs
+    if request.stage in ("pretrain", "base", "random_network"):
+        return record + 4 * model.parameters
+    return record + model.maskable / 8
+
+
+def _input_bytes(inputs: Inputs) -> float:
+    total = 0.0
+    for recipe in inputs.asked.values():
+        if isinstance(recipe, ProblemSet):
+            total += len(recipe) * (30 * recipe.data.image_size if recipe.has_images else 50)
+        elif "pretrained" in MODELS[recipe.model].arguments:
+            total += 4 * MODELS[recipe.model].parameters
+    return total
+
+
+def _table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
+
+
+def _interval(estimate: float, low: float, high: float) -> str:
+    if math.isnan(estimate):
+        return ""
+    return f"{estimate:+.2f}" + ("" if math.isnan(low) else f"\n[{low:+.2f}, {high:+.2f}]")

@@ -1,0 +1,155 @@
+"""One Tuner for the whole study: the plan is its searcher, and the pruning rule its scheduler."""
+
+import logging
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from ray import tune
+from ray.exceptions import RayActorError, RayTaskError
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from masksweep.errors import MasksweepError, StoreError
+from masksweep.store.records import Record
+from masksweep.sweep.environment import environment
+from masksweep.sweep.failures import WorkerDied
+from masksweep.sweep.ledger import Flight, Ledger
+from masksweep.sweep.placement import Placement
+from masksweep.trainables.tune import Assignment, Report, Worker
+
+
+class PlanSearcher(Searcher):
+    """Hands out each request as soon as what it depends on is done."""
+
+    def __init__(self, ledger: Ledger, placement: Placement) -> None:
+        super().__init__()
+        self.ledger, self._placement = ledger, placement
+        # Tune swallows errors from its hooks for ended trials, so those only leave word here.
+        self.ended: dict[str, Record | Exception] = {}
+
+    def suggest(self, trial_id: str) -> Any:
+        self.settle()
+        if (request := self.ledger.plan.take()) is None:
+            return Searcher.FINISHED if self.ledger.plan.complete else None
+        self.ledger.flights[trial_id] = Flight(request)
+        resources, folder = self.ledger.study.resources, self.ledger.folder
+        cpus, gpus = self._placement.per_trial(request.experiment)
+        assignment = Assignment(
+            label=request.label,
+            work=request.work,
+            cpus=cpus,
+            gpus=gpus,
+            location=folder.location,
+            store_patience=folder.patience,
+            cache_gb=resources.cache_gb,
+            checkpoint_seconds=resources.checkpoint_seconds,
+        )
+        return {"assignment": assignment}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """`_Watch` hears of the same event, with the last result or the error."""
+
+    def hear(self, trial_id: str, report: Report) -> Flight:
+        flight = self.ledger.flights[trial_id]
+        flight.history, flight.seconds = report.history, report.seconds
+        if report.store_error:
+            self.ended[trial_id] = StoreError(report.store_error)
+        elif report.record:
+            self.ended[trial_id] = report.record
+        return flight
+
+    def settle(self) -> None:
+        while self.ended:
+            self.ledger.land(*self.ended.popitem())
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save: a study resumes from its run folder."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune pickles its searcher, scheduler and callbacks, and we never restore them
+
+
+class PruningScheduler(FIFOScheduler):
+    def __init__(self, searcher: PlanSearcher) -> None:
+        super().__init__()
+        self._searcher = searcher
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if record := self._searcher.hear(trial.trial_id, result["report"]).pruned():
+            self._searcher.ended[trial.trial_id] = record
+            return self.STOP
+        return self.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> None:
+        """Tune then starts pending trials in order. The inherited method scans every trial."""
+
+    __getstate__ = PlanSearcher.__getstate__
+
+
+class _Watch(tune.Callback):
+    def __init__(self, searcher: PlanSearcher, tick: Callable[[], None]) -> None:
+        self._searcher, self._tick = searcher, tick
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._searcher.ledger.flights[trial.trial_id].started = True
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._searcher.hear(trial.trial_id, result["report"])
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        error = trial.get_pickled_error() or RuntimeError(trial.get_error())
+        error = error.cause if isinstance(error, RayTaskError) else error
+        died = isinstance(error, RayActorError)
+        self._searcher.ended[trial.trial_id] = WorkerDied(str(error)) if died else error
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        self._searcher.settle()
+        self._tick()
+
+    __getstate__ = PlanSearcher.__getstate__
+
+
+def run_trials(
+    ledger: Ledger,
+    tick: Callable[[], None],
+    placement: Placement,
+) -> None:
+    """Run until the plan is complete, or `tick`, which is called throughout, raises."""
+    searcher = PlanSearcher(ledger, placement)
+    settings = {
+        "RAY_AIR_NEW_OUTPUT": "0",
+        "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+        "TUNE_DISABLE_SIGINT_HANDLER": "1",
+        "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+        "TUNE_MAX_PENDING_TRIALS_PG": str(placement.queue_length),
+        "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
+    }
+    trainable = tune.with_resources(
+        Worker, lambda config: {"cpu": config["assignment"].cpus, "gpu": config["assignment"].gpus}
+    )
+    logging.disable(logging.ERROR)  # Tune's own account of failed trials, and its advice
+    try:
+        with environment(settings), tempfile.TemporaryDirectory(prefix="masksweep-") as scratch:
+            tune.Tuner(
+                trainable,
+                tune_config=tune.TuneConfig(
+                    search_alg=searcher,
+                    scheduler=PruningScheduler(searcher),
+                    num_samples=-1,
+                    reuse_actors=True,
+                    trial_dirname_creator=lambda trial: trial.trial_id,
+                ),
+                run_config=tune.RunConfig(
+                    storage_path=scratch,
+                    verbose=0,
+                    callbacks=[_Watch(searcher, tick)],
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                ),
+            ).fit()
+    finally:
+        logging.disable(logging.NOTSET)
+    if not ledger.plan.complete:
+        raise MasksweepError("Ray Tune stopped early. Run the same command to finish the study.")

@@ -1,0 +1,52 @@
+"""Training a base model, and keeping its epoch of least validation loss."""
+
+import numpy as np
+from torch import Tensor
+
+from masksweep.trainables import odd_one_out
+from masksweep.trainables.networks import load_encoder, write_weights
+from masksweep.trainables.trainer import Findings, WeightTrainer
+from masksweep.trainables.work import BaseWork
+from masksweep.trainables.workspace import Workspace
+
+
+class BaseTrainer(WeightTrainer):
+    work: BaseWork
+
+    def __init__(self, work: BaseWork, workspace: Workspace) -> None:
+        workspace.release()
+        self.work, self.workspace = work, workspace
+        self.encoder = load_encoder(workspace.folder, work.weights, work.seed).to(workspace.device)
+        super().__init__(self.encoder, work.lr)
+        self.train = workspace.feed(self.encoder, work.train)
+        self.val = workspace.feed(self.encoder, work.val)
+
+    @property
+    def best_epoch(self) -> int:
+        return int(np.argmin(self.history["val_loss"])) + 1 if self.history else 0
+
+    @property
+    def finished(self) -> bool:
+        return super().finished or self.epoch - self.best_epoch >= self.work.patience
+
+    def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
+        return self.train.batches(self.work.batch_size, rng)
+
+    def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
+        return self.descend(odd_one_out.loss(self.train.embed(batch, {})))
+
+    def validate(self) -> dict[str, float]:
+        embeddings = self.val.embed_all({})
+        return {
+            "val_loss": odd_one_out.loss(embeddings).item(),
+            "val_acc": odd_one_out.accuracy(embeddings),
+        }
+
+    def finish(self) -> Findings:
+        self.encoder.load_state_dict(self.best)
+        write_weights(self.workspace.folder, self.work.id, self.encoder.blueprint, self.best)
+        accuracies = {
+            name: odd_one_out.accuracy(self.workspace.feed(self.encoder, digest).embed_all({}))
+            for name, digest in self.work.measure.items()
+        }
+        return Findings(self.validate() | accuracies)

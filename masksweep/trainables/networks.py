@@ -1,0 +1,76 @@
+"""Networks, to and from the run folder."""
+
+from functools import cached_property
+
+import torch
+
+from masksweep.errors import MasksweepError
+from masksweep.identity import derive_seed
+from masksweep.masks.ablation import Mask, ablate, keep
+from masksweep.models.encoder import Blueprint, Encoder, Weights, build
+from masksweep.store import mask_files, tensor_files
+from masksweep.store.run_folder import RunFolder
+
+
+def write_weights(folder: RunFolder, id: str, blueprint: Blueprint, weights: Weights) -> None:
+    folder.write(f"weights/{id}.safetensors", tensor_files.pack(weights, blueprint))
+
+
+def read_weights(folder: RunFolder, id: str) -> tuple[Weights, Blueprint]:
+    return tensor_files.unpack(folder.require(f"weights/{id}.safetensors"))
+
+
+def load_encoder(folder: RunFolder, id: str, seed: int = 0) -> Encoder:
+    """Whatever the file lacks, such as a head after pretraining, is initialised from the seed."""
+    weights, blueprint = read_weights(folder, id)
+    encoder = build(blueprint, seed)
+    if unknown := encoder.load_state_dict(weights, strict=False).unexpected_keys:
+        raise MasksweepError(
+            f"The stored weights {id} do not fit the model as the installed libraries build it "
+            f"({unknown[0]}). Install the versions in {folder.address('versions.json')}."
+        )
+    return encoder
+
+
+class FrozenNetwork:
+    """A base model or a random network, whose weights no trial changes."""
+
+    def __init__(
+        self, folder: RunFolder, weights: str, sparse_mask: str | None, device: torch.device
+    ) -> None:
+        self.folder, self.key = folder, (weights, sparse_mask)
+        self.encoder = load_encoder(folder, weights).requires_grad_(False).to(device)
+        self.weights = self.encoder.maskable()
+        # The weights that exist: all of them, but for a sparse base model.
+        self.eligible = {
+            name: torch.tensor(True, device=device).expand_as(weight)
+            for name, weight in self.weights.items()
+        }
+        if sparse_mask:
+            self.eligible |= self.read_mask(sparse_mask)
+            self.encoder.load_state_dict(keep(self.weights, self.eligible), strict=False)
+
+    def read_mask(self, id: str) -> Mask:
+        mask = mask_files.read_mask(self.folder, id)
+        return {name: torch.from_numpy(kept).to(self.encoder.device) for name, kept in mask.items()}
+
+    def write_mask(self, id: str, mask: Mask) -> None:
+        mask_files.write_mask(self.folder, id, {n: kept.cpu().numpy() for n, kept in mask.items()})
+
+    def ablated(self, mask: Mask, ablation: str) -> Weights:
+        return ablate(self.weights, mask, self._fresh if ablation == "reinitialise" else None)
+
+    @cached_property
+    def _fresh(self) -> Weights:
+        fresh = build(self.encoder.blueprint, derive_seed("reinitialise", self.key))
+        return fresh.requires_grad_(False).maskable()
+
+
+def restore(folder: RunFolder, id: str, ablation: str | None) -> Encoder:
+    """A trial's subnetwork, or with an ablation its ablated model, as a module of its own."""
+    work = folder.read_record(id).provenance["work"]
+    network = FrozenNetwork(folder, work["weights"], work["sparse_mask"], torch.device("cpu"))
+    mask = network.read_mask(id)
+    weights = network.ablated(mask, ablation) if ablation else keep(network.weights, mask)
+    network.encoder.load_state_dict(weights, strict=False)
+    return network.encoder

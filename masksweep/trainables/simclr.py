@@ -1,0 +1,94 @@
+"""SimCLR pretraining (Chen et al., 2020). Only the backbone is carried over."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from masksweep.models.encoder import Batch
+from masksweep.trainables.augment import augment
+from masksweep.trainables.networks import load_encoder, write_weights
+from masksweep.trainables.trainer import Findings, WeightTrainer
+from masksweep.trainables.work import PretrainWork
+from masksweep.trainables.workspace import Workspace
+
+FINAL_RATE_SHARE = 1 / 50
+
+
+def contrast(embeddings: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """The loss, and whether each view's partner is among its five nearest.
+
+    The first half of the embeddings and the second are two views of the same images.
+    """
+    unit = functional.normalize(embeddings.float(), dim=-1)
+    similarity = (unit @ unit.T / temperature).fill_diagonal_(-math.inf)
+    partners = torch.arange(len(unit), device=unit.device).roll(len(unit) // 2)
+    as_near = similarity >= similarity.gather(1, partners[:, None])
+    return functional.cross_entropy(similarity, partners), as_near.sum(1) <= 5
+
+
+class _Images:
+    """The last two images of each problem, from several problem sets."""
+
+    def __init__(self, workspace: Workspace, digests: list[str]) -> None:
+        self._sets = [workspace.problems(digest) for digest in digests]
+        self.places = np.array(
+            [
+                (s, item)
+                for s, (_, index) in enumerate(self._sets)
+                for item in np.unique(index[:, 2:])
+            ]
+        )
+
+    def batches(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+        places = rng.permutation(self.places)
+        return np.split(places, range(batch_size, len(places), batch_size))
+
+    def take(self, places: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.stack([self._sets[s][0][item] for s, item in places]))
+
+
+class SimclrTrainer(WeightTrainer):
+    work: PretrainWork
+
+    def __init__(self, work: PretrainWork, workspace: Workspace) -> None:
+        workspace.release()
+        self.work, self.folder = work, workspace.folder
+        self.encoder = load_encoder(workspace.folder, work.weights, work.seed).to(workspace.device)
+        super().__init__(self.encoder, work.lr)
+        self.train, self.val = _Images(workspace, work.train), _Images(workspace, work.val)
+
+    @property
+    def best_epoch(self) -> int:
+        """By top-5 accuracy, and among equals by loss."""
+        accuracies = np.array(self.history["val_acc"])
+        return int(np.lexsort((self.history["val_loss"], -accuracies))[0]) + 1
+
+    def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
+        cosine = (1 + math.cos(math.pi * self.epoch / self.work.epochs)) / 2
+        share = FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine
+        self.optimizer.param_groups[0]["lr"] = self.work.lr * share
+        return self.train.batches(self.work.batch_size, rng)
+
+    def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
+        return self.descend(self._contrast(self.train.take(batch), rng)[0])
+
+    @torch.no_grad()
+    def validate(self) -> dict[str, float]:
+        rng = np.random.default_rng(self.work.seed)  # the same views in every epoch
+        batches = self.val.batches(self.work.batch_size, rng)
+        results = [self._contrast(self.val.take(batch), rng) for batch in batches]
+        hits = torch.cat([found for _, found in results])
+        loss = sum(loss.item() * len(found) for loss, found in results) / len(hits)
+        return {"val_loss": loss, "val_acc": hits.double().mean().item()}
+
+    def finish(self) -> Findings:
+        backbone = {name: t for name, t in self.best.items() if name.startswith("network.")}
+        write_weights(self.folder, self.work.id, self.encoder.blueprint, backbone)
+        return Findings({"val_acc": self.history["val_acc"][self.best_epoch - 1]})
+
+    def _contrast(self, images: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        views = augment(images.to(self.encoder.device, non_blocking=True).repeat(2, 1, 1, 1), rng)
+        return contrast(self.encoder.run(Batch(views)).values, self.work.temperature)

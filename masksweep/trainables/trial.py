@@ -1,0 +1,94 @@
+"""Carrying out one piece of work, an epoch at a time, with checkpoints. It needs no Ray."""
+
+import math
+import pkgutil
+import socket
+import time
+
+from safetensors import SafetensorError
+
+from masksweep.store import tensor_files
+from masksweep.store.records import History, Record
+from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer
+from masksweep.trainables.work import Work
+from masksweep.trainables.workspace import Workspace
+
+
+class Trial:
+    def __init__(
+        self, work: Work, workspace: Workspace, checkpoint_seconds: float = math.inf
+    ) -> None:
+        self._started = self._saved = time.monotonic()
+        self.work, self._workspace, self._folder = work, workspace, workspace.folder
+        self._checkpoint_seconds = checkpoint_seconds
+        self.trainer: Trainer = pkgutil.resolve_name(work.trainer)(work, workspace)
+        self.resumed_at = 0
+        if isinstance(self.trainer, EpochTrainer):
+            self._resume(self.trainer)
+        self._judged = not self.resumed_at
+
+    @property
+    def history(self) -> History:
+        return self.trainer.history if isinstance(self.trainer, EpochTrainer) else {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def step(self) -> Record | None:
+        """Run an epoch. After the last, store and return the record."""
+        trainer = self.trainer
+        if not self._judged:
+            # The scheduler may not have seen the checkpoint's epoch, and may prune there.
+            self._judged = True
+            return None
+        if isinstance(trainer, EpochTrainer) and not trainer.finished:
+            trainer.run_epoch()
+            if not all(math.isfinite(values[-1]) for values in trainer.history.values()):
+                reason = f"not a number in epoch {trainer.epoch}; try a lower learning rate"
+                return self._conclude(Findings(), reason)
+            if not trainer.finished:
+                self._checkpoint_if_due(trainer)
+                return None
+        return self._conclude(trainer.finish())
+
+    def run(self) -> Record:
+        while (record := self.step()) is None:
+            pass
+        return record
+
+    def _conclude(self, findings: Findings, divergence: str | None = None) -> Record:
+        record = Record(
+            "diverged" if divergence else "finished",
+            divergence,
+            findings.metrics,
+            self.history,
+            findings.tensors,
+            self.seconds,
+            provenance={
+                "work": self.work.describe(),
+                "host": socket.gethostname(),
+                "device": self._workspace.device.type,
+                "resumed_at": self.resumed_at,
+            },
+        )
+        self._folder.write_record(self.work.id, record)
+        self._folder.remove_checkpoint(self.work.id)
+        return record
+
+    def _checkpoint_if_due(self, trainer: EpochTrainer) -> None:
+        if time.monotonic() - self._saved >= self._checkpoint_seconds:
+            header = {"history": trainer.history, "seconds": self.seconds}
+            self._folder.write_checkpoint(self.work.id, tensor_files.pack(trainer.state(), header))
+            self._saved = time.monotonic()
+
+    def _resume(self, trainer: EpochTrainer) -> None:
+        if not (content := self._folder.read_checkpoint(self.work.id)):
+            return
+        try:
+            state, header = tensor_files.unpack(content)
+        except SafetensorError:
+            return  # a damaged checkpoint costs only its own epochs
+        trainer.restore(state, header["history"])
+        self._started -= header["seconds"]
+        self.resumed_at = trainer.epoch

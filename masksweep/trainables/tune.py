@@ -1,0 +1,82 @@
+"""The Tune trainable: a thin shell around `Trial`, reused from one trial to the next."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import ray
+from ray import tune
+
+from masksweep.errors import StoreError
+from masksweep.store.node_cache import NodeCache
+from masksweep.store.records import History, Record
+from masksweep.store.run_folder import RunFolder
+from masksweep.trainables.work import Work
+
+if TYPE_CHECKING:
+    from masksweep.trainables.trial import Trial
+    from masksweep.trainables.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Assignment:
+    label: str
+    work: Work = field(repr=False)
+    cpus: int = field(repr=False)
+    gpus: float = field(repr=False)
+    location: str = field(repr=False)
+    store_patience: float = field(repr=False)
+    cache_gb: float | Literal["auto"] = field(repr=False)
+    checkpoint_seconds: float = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Report:
+    history: History = field(default_factory=dict)
+    seconds: float = 0.0
+    record: Record | None = None
+    store_error: str | None = None
+
+
+def cache_directory() -> Path:
+    """This node's own, inside the folder that Ray keeps for the life of the cluster."""
+    session = ray._private.worker._global_node.get_session_dir_path()
+    return Path(session, "masksweep", ray.get_runtime_context().get_node_id()[:16])
+
+
+class Worker(tune.Trainable):
+    _workspace: "Workspace | None" = None
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self.reset_config(config)
+
+    def reset_config(self, config: dict[str, Any]) -> bool:
+        self._assignment: Assignment = config["assignment"]
+        self._trial: Trial | None = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        """One epoch. Checkpoints go to the run folder, so Tune's own are never used."""
+        try:
+            self._trial = trial = self._trial or self._begin()
+            record = trial.step()
+        except StoreError as error:
+            return {"report": Report(store_error=str(error)), "done": True}
+        if record:
+            self._trial = None
+        return {"report": Report(trial.history, trial.seconds, record), "done": bool(record)}
+
+    def _begin(self) -> "Trial":
+        # Imported here, because the driver imports this file and has no use for torch.
+        from masksweep.trainables.trial import Trial
+        from masksweep.trainables.workspace import Workspace, prepare_process
+
+        assignment = self._assignment
+        if self._workspace is None:
+            prepare_process(assignment.cpus)
+            self._workspace = Workspace(
+                RunFolder(assignment.location, assignment.store_patience),
+                NodeCache(cache_directory(), assignment.cache_gb),
+                device=None if assignment.gpus else "cpu",
+            )
+        return Trial(assignment.work, self._workspace, assignment.checkpoint_seconds)

@@ -1,0 +1,77 @@
+"""What a worker keeps from one trial to the next."""
+
+import ctypes
+import platform
+
+import numpy as np
+import torch
+
+from masksweep.identity import fingerprint
+from masksweep.models.encoder import Encoder, Items
+from masksweep.store.node_cache import NodeCache
+from masksweep.store.problem_files import ProblemFile
+from masksweep.store.run_folder import RunFolder
+from masksweep.trainables.feed import Feed
+from masksweep.trainables.networks import FrozenNetwork
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def prepare_process(threads: int) -> None:
+    """Call this before any tensor is computed: threads inherit the flag when they start."""
+    # Masked weights turn denormal as the temperature rises, which slows a CPU fifty-fold.
+    torch.set_flush_denormal(True)
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed buffers for the next step, which would otherwise fault each page in again.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+class Workspace:
+    def __init__(self, folder: RunFolder, cache: NodeCache, device: str | None = None) -> None:
+        self.folder, self.cache = folder, cache
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._network: FrozenNetwork | None = None
+        self._feeds: dict[tuple[str, int], Feed] = {}
+
+    def network(self, weights: str, sparse_mask: str | None) -> FrozenNetwork:
+        """Only the latest is kept, so that a worker's memory stays flat."""
+        if self._network is None or self._network.key != (weights, sparse_mask):
+            self.release()
+            self._network = FrozenNetwork(self.folder, weights, sparse_mask, self.device)
+        return self._network
+
+    def release(self) -> None:
+        self._network, self._feeds = None, {}
+
+    def frozen_feeds(self, digests: list[str], start: int) -> dict[str, Feed]:
+        """Feeds for the latest network, with its frozen prefix run. They replace earlier ones."""
+        assert self._network is not None
+        self._feeds = {
+            (d, s): f for (d, s), f in self._feeds.items() if d in digests and s == start
+        }
+        for digest in digests:
+            if (digest, start) not in self._feeds:
+                key = fingerprint(self._network.key, digest, start)
+                self._feeds[digest, start] = self.feed(self._network.encoder, digest, start, key)
+        return {digest: self._feeds[digest, start] for digest in digests}
+
+    def feed(self, encoder: Encoder, digest: str, start: int = 0, cache_key: str = "") -> Feed:
+        items, index = self.problems(digest)
+        feed = Feed(encoder, encoder.encode(items), index, start)
+        if start:
+            feed.cache_prefix(self.cache, cache_key)
+        feed.hold_on_device()
+        return feed
+
+    def problems(self, digest: str) -> tuple[Items, np.ndarray]:
+        """A problem set's distinct items, and each problem's four item numbers."""
+        file = ProblemFile(self.folder, digest)
+        if not file.image_size:
+            return file.texts(), file.index
+        shape = (int(file.index.max()) + 1, file.image_size, file.image_size, 3)
+        images = self.cache.array(digest, shape, np.dtype(np.uint8), file.images, essential=True)
+        assert images is not None
+        return images, file.index
