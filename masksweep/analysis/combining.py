@@ -22,7 +22,7 @@ BY_BASE_MODEL = [name for name, schema in SCHEMAS.items() if "base_model" in sch
 _KEEP_APART = "To keep them apart, name them: load_many({'old': folder, 'new': other_folder})."
 
 
-def load_many(folders: Iterable[Source] | Mapping[str, Source]) -> Results:
+def load_many(folders: Source | Iterable[Source] | Mapping[str, Source]) -> Results:
     """Several run folders as one `Results`, whose tables gain a column `folder`.
 
     From a list, a task and model that several folders share become one experiment with all their
@@ -31,7 +31,7 @@ def load_many(folders: Iterable[Source] | Mapping[str, Source]) -> Results:
 
     From a mapping of names to folders, nothing is merged: a model becomes "model (name)".
     """
-    if isinstance(folders, Source):
+    if isinstance(folders, Results | str | os.PathLike):
         folders = [folders]
     if isinstance(folders, Mapping):
         parts = [_labelled(_opened(folder), name) for name, folder in folders.items()]

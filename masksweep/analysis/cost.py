@@ -16,7 +16,7 @@ def compute_spent(results: Results) -> pd.DataFrame:
     """
     candidates = results.candidates
     pruned = rows_where(candidates, status="pruned")
-    epochs = results.epochs[results.epochs.id.isin(pruned.id)]
+    epochs = results.epochs[results.epochs.id.isin(pruned.id.dropna())]
     # Training time alone leaves out evaluation and set-up, so the saving is not overstated.
     pace = epochs.groupby("id").train_seconds.mean().reindex(pruned.id).to_numpy()
     skipped = pruned.epochs - pruned.epochs_run
@@ -33,6 +33,8 @@ def compute_spent(results: Results) -> pd.DataFrame:
     rows += list(tables.experiments(results))
     spent = pd.DataFrame(rows, columns=EXPERIMENT)
     for name, (table, amounts) in sources.items():
-        totals = table[EXPERIMENT].assign(amount=amounts).groupby(EXPERIMENT).amount.sum().to_dict()
+        # Experiments can share a trial, which was paid for once.
+        once = table[EXPERIMENT].assign(amount=amounts)[table.id.isna() | ~table.id.duplicated()]
+        totals = once.groupby(EXPERIMENT).amount.sum().to_dict()
         spent[name] = [float(totals.get(row, 0)) for row in rows]
     return spent

@@ -53,7 +53,7 @@ KINDS = {
     ),
     "diverged": (
         "Trials diverged",
-        "They are left out of selection and of the effects. Lower base.lr or masks.lr.",
+        "They are left out of selection and of the effects. Lower that stage's lr.",
     ),
     "few_base_models": (
         "Fewer than three base models",
@@ -96,6 +96,9 @@ def _groups(table: pd.DataFrame, key: list[str] = QUESTION) -> Iterator[tuple[tu
 
 
 def _broken_trials(results: Results) -> Iterator[Finding]:
+    for row in results.pretraining.itertuples():
+        if row.status in ("failed", "diverged"):
+            yield ("", row.model), row.status, f"Its pretraining {row.status}: {row.reason}"
     for table, key, noun in [
         (results.base_models, EXPERIMENT, "base training"),
         (results.candidates, QUESTION, "candidate"),

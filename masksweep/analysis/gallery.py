@@ -56,7 +56,7 @@ class Gallery:
         png, pdf = io.BytesIO(), io.BytesIO()
         with canvas.style():
             figure.savefig(png, format="png", dpi=dpi)
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+            figure.savefig(pdf, format="pdf", dpi=dpi, metadata={"CreationDate": None})
         for suffix, content in [("png", png), ("pdf", pdf)]:
             self._out.write(f"{DIRECTORY}/{name}.{suffix}", content.getvalue())
             self._written.add(f"{name}.{suffix}")

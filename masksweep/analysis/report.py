@@ -18,7 +18,8 @@ from masksweep.results import Results
 from masksweep.store.folder import Folder
 
 PAGE = "report.html"
-MAX_DETAILED = 20  # the paper has as many pairs of a task and a model
+# Each task and model's figures take seconds, so a study larger than the paper's gets only some.
+PAPER_EXPERIMENTS, PAPER_CANDIDATES, DETAILED_IF_LARGER = 20, 3000, 10
 _STYLE_OF_VERDICT = {
     verdict.MODULAR: "modular",
     verdict.SPECIALISED: "specialised",
@@ -27,11 +28,11 @@ _STYLE_OF_VERDICT = {
 }
 
 
-def write_report(results: Results, out: Folder, max_detailed: int | None = MAX_DETAILED) -> str:
+def write_report(results: Results, out: Folder, all_figures: bool = False) -> str:
     """Write report.html and figures/ into `out`, and return the page's address.
 
-    Verdicts, flags and effects cover everything. The figures of a single task and model are drawn
-    for the first `max_detailed` of them, or for all with None.
+    Verdicts, flags and effects always cover everything. In a study larger than the paper's, only
+    the first ten pairs of a task and a model get figures of their own, unless `all_figures` is set.
     """
     results = tables.with_current_effects(results)
     answers, findings = verdict.judge(results), flags(results)
@@ -51,7 +52,9 @@ def write_report(results: Results, out: Folder, max_detailed: int | None = MAX_D
         ]
         if wanted
     }
-    detailed = {key: gallery.add_experiment(results, *key) for key in started[:max_detailed]}
+    is_large = len(started) > PAPER_EXPERIMENTS or len(results.candidates) > PAPER_CANDIDATES
+    drawn = started[:DETAILED_IF_LARGER] if is_large and not all_figures else started
+    detailed = {key: gallery.add_experiment(results, *key) for key in drawn}
 
     page = _template().render(
         results=results,

@@ -107,8 +107,8 @@ def base_model_outcomes(results: Results) -> pd.DataFrame:
     ranked = table.assign(
         used=table.selected.isin([True]),
         sparse=table.stage.isin(["sparsify"]),
-        failed=table.status.isin(["failed"]),
-    ).sort_values(["used", "sparse", "failed", "val_acc"], ascending=False)
+        fit=-table.val_loss,
+    ).sort_values(["used", "sparse", "fit", "val_acc"], ascending=False)
     return ranked.drop_duplicates(BASE_MODEL).sort_values(BASE_MODEL)[table.columns]
 
 

@@ -11,6 +11,7 @@ def signed(value: float) -> str:
     """Two decimals, or more where two would hide on which side of zero a value lies."""
     if math.isnan(value):
         return "none"
+    value *= 1 + 1e-9  # a mean of exactly 0.365 reads 0.37, whichever way its sum was rounded
     for decimals in (2, 3, 4):
         if round(value, decimals) != 0:
             return f"{value:+.{decimals}f}".replace("-", MINUS)

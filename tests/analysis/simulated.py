@@ -166,7 +166,9 @@ class _BaseModel:
         for control, repeat in itertools.product(TYPICAL, range(masks.repeats)):
             which = {"control": control, "repeat": repeat}
             run = self.trial(subroutine, settings | which, control, noise=0.04)
-            self.rows["runs"].append(run | {"seconds": 0.1 if control == "random_mask" else 11.0})
+            if control == "random_mask":
+                run |= {"subroutine_acc": np.nan, "epochs": 0, "epochs_run": 0}
+            self.rows["runs"].append(run | {"seconds": 0.1 + 1.1 * run["epochs_run"]})
             self.rows["layers"] += [
                 run | {"tensor": tensor, "position": position, "masked_weights": TENSOR_SIZE}
                 | {"kept_weights": kept, "kept_share": kept / TENSOR_SIZE}

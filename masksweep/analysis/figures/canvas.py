@@ -19,7 +19,8 @@ from masksweep.errors import MasksweepError
 from masksweep.results import Results
 
 WIDTH = 7.0
-CHARACTER_WIDTH = 0.06  # inches, in a tick label
+MAX_VECTOR_DOTS = 5000  # more make a PDF slow to write and to open
+CHARACTER_WIDTH = 0.054  # inches, in a tick label
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9"
 INK, GREY, FAINT = "#222222", "#8C8C8C", "#E6E6E6"
@@ -29,16 +30,26 @@ DELTA_TITLES = {
     "delta_abl": "Subnetwork removed (modular: below zero)",
 }
 DELTA_LIMITS, DELTA_TICKS = (-0.85, 0.85), [-0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75]
-_STYLE = {
-    "font.size": 8,
-    "axes.titlesize": 8.5,
+FONTS = ["STIXGeneral", "DejaVu Sans"]  # both come with matplotlib
+TICKS: dict[str, Any] = {
+    "labelfontfamily": FONTS,
+    "labelsize": 8,
+    "length": 2.5,
+    "width": 0.6,
+    "pad": 2,
+}
+_STYLE: dict[str, Any] = {
+    # Matches the type of most papers, and embeds in a PDF much faster than the default.
+    "font.family": FONTS,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
     "axes.linewidth": 0.6,
     "axes.edgecolor": INK,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titley": 1.0,
     "text.color": INK,
-    "legend.fontsize": 7.5,
+    "legend.fontsize": 8.5,
     "legend.frameon": False,
     "lines.linewidth": 1.0,
     "lines.markersize": 3.6,
@@ -110,14 +121,14 @@ def panels(
 
     total = top + height + bottom
     figure = Figure((WIDTH, total))
-    figure.text(0.08 / WIDTH, 1 - 0.08 / total, title, size=9.5, va="top")
+    figure.text(0.08 / WIDTH, 1 - 0.08 / total, title, size=10.5, va="top")
     width = (WIDTH - left - right - gap * (len(titles) - 1)) / len(titles)
     row = []
     for place, text in enumerate(titles):
         start = left + place * (width + gap)
         axes = figure.add_axes((start / WIDTH, bottom / total, width / WIDTH, height / total))
         axes.set_title(text, pad=5)
-        axes.tick_params(labelsize=7, length=2.5, width=0.6, pad=2, labelleft=place == 0)
+        axes.tick_params(**TICKS, labelleft=place == 0)
         row.append(axes)
     return figure, row
 
@@ -132,7 +143,7 @@ def name_rows(row: Sequence[Axes], labels: Sequence[str], every: int = 1) -> Non
     for axes in row:
         axes.set_ylim(max(len(labels), 1) - 0.5, -0.5)
         axes.set_yticks([])
-    row[0].set_yticks(range(0, len(labels), every), labels[::every])
+    row[0].set_yticks(range(0, len(labels), every), labels[::every], linespacing=1.05)
     row[0].tick_params(axis="y", length=0, pad=4)
 
 
@@ -144,7 +155,8 @@ def accuracy_axis(axes: Axes) -> None:
 
 def dots(axes: Axes, x: Any, y: Any, colour: str, hollow: bool = False, **options: Any) -> None:
     if len(x):
-        axes.plot(x, y, **{**dot_style(colour, hollow), **options})
+        dense = len(x) > MAX_VECTOR_DOTS
+        axes.plot(x, y, rasterized=dense, **{**dot_style(colour, hollow), **options})
 
 
 def dot_style(colour: str, hollow: bool = False) -> dict[str, Any]:

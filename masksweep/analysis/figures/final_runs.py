@@ -1,10 +1,13 @@
 """The final runs on test data, beside their controls."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import CONTROL_COLOURS, GREY, INK, Experiment, plain
@@ -18,13 +21,14 @@ ACCURACIES = {
     "abl_other_acc": "ablated\nother",
 }
 _GROUP_WIDTH = 0.84
+_BAND: dict[str, Any] = {"facecolor": "#D4E7F3", "linewidth": 0, "zorder": -1}
 
 
 @canvas.of_one_experiment
 def deltas(experiment: Experiment) -> Figure:
     """Each dot is a final run on test data, and each column of dots a base model. A delta is the
-    accuracy on the subroutine's own partition minus that on the other. Black marks are means, with
-    95% intervals for the trained models; an interval may run off the axis."""
+    accuracy on the subroutine's own partition minus that on the other. Lines are means, and bands
+    the trained models' 95% intervals, which may run off the axis."""
     runs = measured_runs(experiment.results.runs)
     effects = estimate_effects(runs)
     titles = list(canvas.DELTA_TITLES.values())
@@ -41,18 +45,18 @@ def deltas(experiment: Experiment) -> Figure:
                 mean, reach = rows[column].mean(), 0.44 * width
                 axes.plot([centre - reach, centre + reach], [mean, mean], color=INK, linewidth=1.2)
                 if control == "trained":
-                    for fit in rows_where(
-                        effects, subroutine=subroutine, effect=effect
-                    ).itertuples():
-                        bounds = [fit.ci_low, fit.ci_high]
-                        axes.plot([centre - reach] * 2, bounds, color=INK, marker="_", markersize=4)
+                    fit = rows_where(effects, subroutine=subroutine, effect=effect).dropna(
+                        subset="ci_low"
+                    )
+                    axes.bar(centre, fit.ci_high - fit.ci_low, 2 * reach, fit.ci_low, **_BAND)
         axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)
         _name_groups(axes, [plain(name, 20) for name in experiment.subroutines])
         axes.set(ylim=canvas.DELTA_LIMITS, yticks=canvas.DELTA_TICKS, ylabel=column)
         axes.tick_params(labelleft=True)
-        axes.tick_params(axis="x", labelsize=8)
+        axes.tick_params(axis="x", labelsize=9)
         canvas.note_if_empty(axes, shown, "no final runs")
-    canvas.legend(figure, [*_keys(runs), canvas.key("mean, 95% interval", color=INK)])
+    summary = [canvas.key("mean", color=INK), Patch(label="95% interval", **_BAND)]
+    canvas.legend(figure, _keys(runs) + summary)
     return figure
 
 
@@ -105,7 +109,7 @@ def _missed_gate(runs: pd.DataFrame) -> np.ndarray:
 
 
 def _name_groups(axes: Axes, names: list[str]) -> None:
-    axes.set_xticks(range(len(names)), names)
+    axes.set_xticks(range(len(names)), names, linespacing=1.05)
     axes.set_xlim(-0.5, len(names) - 0.5)
     axes.tick_params(axis="x", length=0, pad=4)
     for boundary in range(1, len(names)):

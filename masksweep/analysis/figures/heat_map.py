@@ -1,5 +1,6 @@
 """The search grid as a heat map."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from masksweep.analysis.selection import CHANCE, numbers
 from masksweep.analysis.tables import rows_where
 from masksweep.analysis.wording import MINUS
 
-MAX_LEVELS, MAX_ROWS, MAX_LABELLED_COLUMNS = 8, 36, 24
+MAX_LEVELS, MAX_ROWS = 8, 36
 STARTS = ["all", "last_two", "last"]
 # In order of precedence, for a cell that stands for several candidates.
 MARKS: dict[str, dict[str, Any]] = {
@@ -39,20 +40,26 @@ def grid(experiment: Experiment) -> Figure:
     cells, row_labels, init_labels = _cells(experiment.results.candidates)
     seeds = sorted(cells.base_model.unique())
     shape = max(len(row_labels), 1), max(len(seeds) * len(init_labels), 1)
-    labelled = shape[1] <= MAX_LABELLED_COLUMNS
     left, right = canvas.margin_for(row_labels), 0.72
-    tick_room = canvas.margin_for(init_labels) - 0.2 if labelled else 0.2
-    height, bottom = max(0.2 * shape[0], 0.9), 0.52 + tick_room
+    cell_width = (WIDTH - left - right) / len(experiment.subroutines) / shape[1]
+    labels = init_labels * len(seeds) if cell_width > 0.1 else []
+    label_length = canvas.margin_for(labels) - canvas.margin_for([])
+    upright = label_length < cell_width
+    lines = max((len(label.splitlines()) for label in row_labels), default=1)
+    height = max((0.1 + 0.1 * lines) * shape[0], 0.9)
+    bottom = 0.68 if upright else 0.58 + label_length
     titles = [plain(name, 28) for name in experiment.subroutines]
     figure, row = canvas.panels(
         experiment.title, titles, height=height, left=left, right=right, bottom=bottom, top=0.65
     )
-    cell_points = 72 * (WIDTH - left - right) / len(row) / shape[1]
     for axes, subroutine in zip(row, experiment.subroutines, strict=True):
         own = rows_where(cells, subroutine=subroutine)
         x = pd.Index(seeds).get_indexer(own.base_model) * len(init_labels) + own.init.to_numpy()
-        _draw_cells(axes, own.assign(x=x), shape, min(1.0, max(cell_points / 10, 0.3)))
-        _name_columns(axes, seeds, init_labels, labelled)
+        _draw_cells(axes, own.assign(x=x), shape, min(1.0, max(cell_width / 0.14, 0.4)))
+        axes.set_xticks(range(len(labels)), labels, rotation=0 if upright else 90)
+        axes.tick_params(axis="x", length=0, pad=3)
+        axes.set_xlabel("init" if labels else "init, rising in each base model")
+        _name_base_models(axes, seeds, len(init_labels), cell_width)
         canvas.note_if_empty(axes, own, "no candidates")
     canvas.name_rows(row, row_labels)
 
@@ -60,7 +67,7 @@ def grid(experiment: Experiment) -> Figure:
     bar = (1 - (right - 0.1) / WIDTH, bottom / total, 0.09 / WIDTH, min(height, 2) / total)
     colours = ScalarMappable(_SCALE, "RdBu")
     colourbar = figure.colorbar(colours, cax=figure.add_axes(bar), ticks=[-0.75, 0, 0.75])
-    colourbar.ax.tick_params(labelsize=7, length=2, width=0.6, pad=2)
+    colourbar.ax.tick_params(**canvas.TICKS)
     colourbar.set_label("score", labelpad=-2)
     keys = [
         canvas.key(name.replace("_", " "), linestyle="", color=INK, **mark)
@@ -85,7 +92,7 @@ def _cells(candidates: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[str]
             break
     row_labels = [
         f"{plain(starts[s], 12)}, lr {lr_labels[r]}"
-        + (f", penalty {penalty_labels[p]}" if len(penalty_labels) > 1 else "")
+        + (f"\npenalty {penalty_labels[p]}" if len(penalty_labels) > 1 else "")
         for s, r, p in rows
     ]
     init, init_labels = _levels(candidates.mask_init, MAX_LEVELS)
@@ -118,30 +125,25 @@ def _draw_cells(axes: Axes, cells: pd.DataFrame, shape: tuple[int, int], shrink:
     for name, mark in MARKS.items():
         marked = rows_where(cells, mark=name)
         if mark and len(marked):
-            size = mark["markersize"] * shrink
+            size = mark["markersize"] * (shrink**0.5 if name == "winner" else shrink)
             options = {"markeredgewidth": 0.6 * shrink, **mark, "markersize": size}
             axes.plot(marked.x, marked.y, linestyle="", color=INK, **options)
     axes.spines[:].set_visible(True)
 
 
-def _name_columns(axes: Axes, seeds: list[Any], init_labels: list[str], labelled: bool) -> None:
-    each = len(init_labels)
-    labels = init_labels * len(seeds) if labelled else []
-    axes.set_xticks(range(len(labels)), labels, rotation=90)
-    axes.tick_params(axis="x", length=0, pad=3)
-    order = f" {init_labels[0]} \N{HORIZONTAL ELLIPSIS} {init_labels[-1]}" if each else ""
-    axes.set_xlabel("init" if labelled else f"init{order} within each base model")
+def _name_base_models(axes: Axes, seeds: list[Any], columns: int, cell_width: float) -> None:
     axes.set_title(axes.get_title(), pad=15)
     above = axes.get_xaxis_transform()
-    axes.vlines(np.arange(1, len(seeds)) * each - 0.5, 0, 1, transform=above, colors=INK, lw=0.5)
-    for place in range(0, len(seeds), 1 + len(seeds) // 11):
-        name = f"{'base model ' if len(seeds) <= 3 else ''}{plain(seeds[place], 6)}"
+    borders = np.arange(1, len(seeds)) * columns - 0.5
+    axes.vlines(borders, 0, 1, transform=above, colors=INK, linewidth=0.5)
+    room = max(columns, 1) * cell_width
+    for place in range(0, len(seeds), math.ceil(0.22 / room)):
         axes.annotate(
-            name,
-            ((place + 0.5) * each - 0.5, 1),
+            f"{'base model ' if room > 0.7 else ''}{plain(seeds[place], 6)}",
+            ((place + 0.5) * columns - 0.5, 1),
             (0, 3),
             xycoords=above,
             textcoords="offset points",
             ha="center",
-            size=6.5,
+            size=7.5,
         )

@@ -1,5 +1,7 @@
 """Figures of a whole study."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -18,7 +20,12 @@ from masksweep.analysis.wording import time_unit
 from masksweep.results import Results
 
 _STAGE_COLOURS = dict(zip(STAGES, [GREEN, SKY, BLUE, canvas.ORANGE], strict=True))
-_SAVED = {"facecolor": "white", "edgecolor": GREY, "hatch": "//////", "linewidth": 0.5}
+_SAVED: dict[str, Any] = {
+    "facecolor": "white",
+    "edgecolor": GREY,
+    "hatch": "//////",
+    "linewidth": 0.5,
+}
 _TITLES = ["Subnetwork alone", "Subnetwork removed"]
 
 
@@ -53,8 +60,11 @@ def pretraining(results: Results, pairs: dict[str, str] | None = None) -> Figure
     trained = rows_where(results.runs, control="trained")
     fits = estimate_effects(trained[trained.model.isin(models)])
     sides = {"scratch": (RED, -0.17), "pretrained": (BLUE, 0.17)}
+    names = compared.drop(columns="pretrained")
+    if names.duplicated().any():
+        names["scratch"] += " / " + compared.pretrained
     with canvas.style():
-        figure, row = _forest("Pretrained against scratch", compared.drop(columns="scratch"))
+        figure, row = _forest("Pretrained against scratch", names)
         for axes, effect in zip(row, DELTAS, strict=True):
             for side, (colour, offset) in sides.items():
                 questions = compared.assign(model=compared[side])[QUESTION]
@@ -83,7 +93,9 @@ def compute(results: Results) -> Figure:
             right=0.25,
             gap=0.4,
         )
-        looks = {stage: {"facecolor": _STAGE_COLOURS[stage]} for stage in stages}
+        looks: dict[str, dict[str, Any]] = {
+            stage: {"facecolor": _STAGE_COLOURS[stage]} for stage in stages
+        }
         looks["saved"] = _SAVED
         _draw_stack(row[0], spent[list(looks)] / seconds, list(looks.values()))
         _draw_stack(row[1], spent[["epochs_run", "epochs_saved"]], [{"facecolor": BLUE}, _SAVED])

@@ -78,20 +78,21 @@ def sparsity(experiment: Experiment) -> Figure:
     scale = canvas.ShareAxis(canvas.kept_share(candidates))
     titles = [plain(name) for name in experiment.subroutines]
     figure, row = canvas.panels(experiment.title, titles, right=0.2, gap=0.3)
-    star: dict[str, Any] = {"marker": "*", "markersize": 9, "markeredgecolor": INK, "alpha": 1}
+    star: dict[str, Any] = {"marker": "*", "markeredgecolor": INK, "alpha": 1}
     for axes, subroutine in zip(row, experiment.subroutines, strict=True):
         own = rows_where(candidates, subroutine=subroutine)
         x, won = scale.place(canvas.kept_share(own)), own.selected.isin([True]).to_numpy()
-        for column, (_, colour) in SERIES.items():
+        # Stars shrink from series to series, so that one does not hide another.
+        for (column, (_, colour)), size in zip(SERIES.items(), (12, 9.5, 7), strict=True):
             y = numbers(own[column])
             canvas.dots(axes, x[~won], y[~won], colour, markersize=3, markeredgewidth=0, alpha=0.55)
-            canvas.dots(axes, x[won], y[won], colour, markeredgewidth=0.5, zorder=3, **star)
+            canvas.dots(axes, x[won], y[won], colour, ms=size, mew=0.4, zorder=3, **star)
         scale.draw(axes)
         canvas.accuracy_axis(axes)
         canvas.note_if_empty(axes, own, "no finished candidates")
     row[0].set_ylabel("validation accuracy")
     keys = [canvas.key(label, **canvas.dot_style(colour)) for label, colour in SERIES.values()]
-    keys.append(canvas.key("winner", **canvas.dot_style(INK, hollow=True) | star))
+    keys.append(canvas.key("winner", markersize=9, **canvas.dot_style(INK, hollow=True) | star))
     canvas.legend(figure, keys + _draw_gate(experiment, row))
     return figure
 

@@ -2,6 +2,7 @@
 
 import math
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,11 @@ def overlap(experiment: Experiment) -> Figure:
         "between the two": rows_where(table, comparison="between"),
     }
     figure, row, tensors = _tensor_panels(experiment, table, list(groups))
-    chance = canvas.dot_style(GREY) | {"marker": "|", "markersize": 5, "markeredgewidth": 1}
+    chance: dict[str, Any] = canvas.dot_style(GREY) | {
+        "marker": "|",
+        "markersize": 5,
+        "markeredgewidth": 1,
+    }
     for axes, rows in zip(row, groups.values(), strict=True):
         y = tensors.get_indexer(rows.tensor)
         canvas.dots(axes, numbers(rows.iou), y, BLUE, markersize=3)

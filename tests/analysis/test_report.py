@@ -1,0 +1,120 @@
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from matplotlib.text import Text
+
+from masksweep.analysis import figures, gallery, paper, report, write_report
+from masksweep.store.folder import Folder
+from masksweep.store.schemas import SCHEMAS
+from tests.analysis.simulated import changed, emptied, nothing_passed, simulate, unfinished
+
+pytestmark = pytest.mark.filterwarnings("error")
+TASK, MODEL, SUBROUTINES = "<script>$\\oops$", "../A&B {{ 7 * 7 }}", ("<i>$x^$", "$_$")
+
+
+class Page(HTMLParser):
+    def __init__(self, results, folder, **options):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(Path(write_report(results, Folder(folder), **options)).read_text("utf-8"))
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("href", "src")]
+
+    def handle_data(self, data):
+        self.text += data
+
+    def handle_endtag(self, tag):
+        self.text += " " if tag == "td" else ""
+
+
+@pytest.fixture
+def only_deltas(monkeypatch):
+    """Spares a test the time of the figures that it does not look at."""
+    monkeypatch.setattr(gallery, "OF_EXPERIMENT", dict([*gallery.OF_EXPERIMENT.items()][:1]))
+
+
+@pytest.fixture(scope="module")
+def odd_names():
+    results = simulate([TASK], [MODEL], SUBROUTINES, tensors=3)
+    results = changed(results, "layers", "position == 0", tensor="$\\tensor$")
+    return changed(results, "candidates", "index == 4", status="failed", reason="<u>error</u>")
+
+
+def test_the_page_is_self_contained_and_keeps_names_as_text(odd_names, tmp_path):
+    page = Page(odd_names, tmp_path / "out")
+    assert page.tags.isdisjoint({"script", "i", "u", "link"})
+    for words in [TASK, MODEL, *SUBROUTINES, "<u>error</u>", "modular (provisional)", "The rule"]:
+        assert words in page.text
+
+    files = [path for path in tmp_path.rglob("*") if path.suffix in (".pdf", ".png")]
+    embedded = [link for link in page.links if link.startswith("data:image/png")]
+    linked = [link for link in page.links if not link.startswith(("#", "data:"))]
+    assert sorted(tmp_path / "out" / link for link in linked) == sorted(files)
+    assert len(files) == 2 * len(embedded) == 16
+    for path in files:
+        assert path.suffix[1:].upper().encode() in path.read_bytes()[:4]
+
+
+def test_a_dollar_sign_is_drawn_as_one(odd_names):
+    texts = [text.get_text() for text in figures.accuracies(odd_names).findobj(Text)]
+    assert r"\$_\$" in texts
+
+
+def test_a_later_report_removes_its_own_stale_figures_only(modular, tmp_path, only_deltas):
+    Page(modular, tmp_path)
+    assert len(list(tmp_path.glob("figures/*"))) == 4
+    (tmp_path / "figures/mine.png").write_bytes(b"")
+    page = Page(unfinished(emptied(modular, *SCHEMAS)), tmp_path)
+    assert [path.name for path in tmp_path.glob("figures/*")] == ["mine.png"]
+    assert "This study is unfinished" in page.text
+    assert "too few models to say (provisional)" in page.text
+
+
+def test_a_study_where_nothing_passed_says_what_to_try(modular, tmp_path):
+    page = Page(nothing_passed(modular), tmp_path)
+    for words in ["no evidence", "The gate decided", "Lower masks.penalty", "The search grid"]:
+        assert words in page.text
+    assert "Beside the paper" not in page.text
+
+
+def test_the_papers_models_are_set_beside_its_figures(language, tmp_path, only_deltas, monkeypatch):
+    monkeypatch.setattr(report, "PAPER_EXPERIMENTS", 3)
+    monkeypatch.setattr(report, "DETAILED_IF_LARGER", 1)
+    text = Page(language, tmp_path).text.replace("\N{MINUS SIGN}", "-")
+    assert re.search(r"with bert_small_pretrained subject \S+ \+0.72 \S+ -0.48 verb", text)
+    for words in ["masks.epochs 10 90", "another vocabulary", "Pretrained against scratch"]:
+        assert words in text
+    assert "masks.gate" not in text
+    assert "cover the first 1 of 4" in text
+    assert len(list(tmp_path.glob("figures/deltas*.pdf"))) == 1
+
+
+def test_the_papers_own_settings_show_no_departure(modular):
+    experiment = modular.study.experiments[0]
+    settings = experiment.model_dump() | {
+        "builtin_task": "inside_number",
+        "data": {"stimuli": "paper"},
+        "base": {"lr": [1e-5, 1e-4, 1e-3, 1e-2], "batch_size": [32, 64], "patience": 75},
+        "masks": {"early_pruning": False},
+    }
+    assert paper.departures(type(experiment)(**settings)) == []
+    balanced = type(experiment)(**settings | {"data": {}})
+    assert paper.departures(balanced) == [("data.stimuli", "balanced", "paper")]
+
+
+def test_a_report_from_the_published_tables_shows_the_papers_results(
+    published, tmp_path, only_deltas
+):
+    language = {
+        name: getattr(published, name).query("model == 'bert_small_pretrained'")
+        for name in ("candidates", "runs")
+    }
+    text = Page(replace(published, **language), tmp_path).text.replace("\N{MINUS SIGN}", "-")
+    ours_beside_theirs = "subject +0.72 +0.72 -0.48 -0.48 verb +0.48 +0.48 -0.51 -0.51"
+    assert f"subject_verb with bert_small_pretrained {ours_beside_theirs}" in text

@@ -1,0 +1,153 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from masksweep.analysis import results_from_tables, verdicts
+from masksweep.analysis.verdict import MODULAR, NO_EVIDENCE, SPECIALISED, TOO_FEW
+from masksweep.analysis.wording import accuracy, signed
+from masksweep.store.schemas import SCHEMAS
+from tests.analysis.simulated import changed, emptied, nothing_passed, unfinished
+
+pytestmark = pytest.mark.filterwarnings("error")
+HIGH, STRONG, NIL = [0.7, 0.72, 0.68], [-0.4, -0.45, -0.5], [0.02, -0.03, 0.0]
+
+
+def verdict_on(sub, abl, **controls):
+    """From one run on each base model."""
+    runs = pd.DataFrame(
+        {"control": control, "base_model": seed, "delta_sub": sub[seed], "delta_abl": value}
+        for control, values in {"trained": abl, **controls}.items()
+        for seed, value in enumerate(values)
+    )
+    results = results_from_tables(runs=runs.assign(task="t", model="m", subroutine="a"))
+    return verdicts(results).iloc[0]
+
+
+@pytest.mark.parametrize(
+    ("sub", "abl", "controls", "verdict", "words"),
+    [
+        (HIGH, STRONG, {"random": NIL, "random_mask": NIL}, MODULAR, "stronger than in"),
+        (HIGH, STRONG, {}, MODULAR, "No control was run"),
+        (HIGH, NIL, {"random": NIL}, SPECIALISED, "does not reliably hurt"),
+        (HIGH, [-0.2, 0.2, 0.0], {}, SPECIALISED, "is not ruled out"),
+        (HIGH, [0.4, 0.45, 0.5], {}, SPECIALISED, "does not reliably hurt"),
+        # A large contrast with a control, and nothing else.
+        (HIGH, NIL, {"random": HIGH, "random_mask": HIGH}, SPECIALISED, "does not reliably hurt"),
+        (HIGH, STRONG, {"random": NIL, "random_mask": STRONG}, SPECIALISED, "random-mask control"),
+        (HIGH, STRONG, {"random": [-0.7] * 3, "random_mask": NIL}, SPECIALISED, "random-network"),
+        (HIGH, STRONG, {"random": [np.nan] * 3}, TOO_FEW, "no result from the random-network"),
+        (HIGH, [-0.6, -0.03, -0.3], {"random": NIL}, TOO_FEW, "delta_abl includes zero"),
+        ([0.7, 0.05, 0.4], STRONG, {}, TOO_FEW, "delta_sub includes zero"),
+        (HIGH, STRONG[:1], {}, TOO_FEW, "One base model"),
+        (NIL, STRONG, {"random": NIL}, NO_EVIDENCE, "not reliably better"),
+        (STRONG, STRONG, {}, NO_EVIDENCE, "not reliably better"),
+        ([0.75] * 3, [-0.75] * 3, {"random": NIL}, MODULAR, "same delta_sub and delta_abl"),
+        ([0.75] * 3, [0.0] * 3, {}, SPECIALISED, "no p-value"),
+        ([0.0] * 3, [0.0] * 3, {}, NO_EVIDENCE, "no p-value"),
+    ],
+)
+def test_the_rule(sub, abl, controls, verdict, words):
+    row = verdict_on(sub, abl, **controls)
+    assert (row.verdict, row.base_models, row.provisional) == (verdict, len(abl), False)
+    assert words in row.explanation
+
+
+def test_a_row_carries_the_numbers_behind_it():
+    row = verdict_on(HIGH, STRONG, random=[0.1, 0.2, 0.3])
+    margin = 4.302653 * 0.05 / 3**0.5
+    assert row.delta_sub == pytest.approx(0.7)
+    assert (row.delta_abl_low, row.delta_abl_high) == pytest.approx(
+        (-0.45 - margin, -0.45 + margin)
+    )
+    assert row.random_network_delta_abl == pytest.approx(0.2)
+    assert np.isnan(row.random_mask_delta_abl)
+
+
+def test_no_variance_is_not_dressed_up_as_an_interval():
+    assert verdict_on([0.75] * 3, STRONG)[["delta_sub_low", "delta_sub_high"]].isna().all()
+
+
+def test_verdicts_follow_the_runs_and_not_stale_effects(modular):
+    assert list(verdicts(modular).verdict) == [MODULAR] * 2
+    one = replace(modular, runs=modular.runs.query("base_model == 0"))
+    assert list(verdicts(one).verdict) == [TOO_FEW] * 2
+
+
+def test_a_planned_control_must_have_a_result(modular):
+    without = replace(modular, runs=modular.runs.query("control != 'random_mask'"))
+    assert list(verdicts(without).verdict) == [TOO_FEW] * 2
+
+
+def test_where_no_candidate_passes_the_gate_decides(modular):
+    for row in verdicts(nothing_passed(modular)).itertuples():
+        assert (row.verdict, row.base_models) == (NO_EVIDENCE, 0)
+        assert "gate decided: no candidate reached 0.9" in row.explanation
+        assert "0.620" in row.explanation
+
+
+def test_where_no_base_model_passes_the_base_gate_decides(modular):
+    results = emptied(nothing_passed(modular), "candidates")
+    results = changed(results, "base_models", "lr > 0", status="below_gate", selected=False)
+    answers = verdicts(results)
+    assert list(answers.verdict) == [NO_EVIDENCE] * 2
+    assert answers.explanation.str.contains("base gate decided").all()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        unfinished,
+        lambda results: changed(results, "candidates", "status == 'pruned'", status="failed"),
+        lambda results: changed(results, "candidates", "lr > 0", status="diverged"),
+    ],
+)
+def test_a_search_that_did_not_complete_is_not_blamed_on_the_gate(modular, spoil):
+    assert list(verdicts(spoil(nothing_passed(modular))).verdict) == [TOO_FEW] * 2
+
+
+def test_a_base_model_without_a_winner_is_counted_out_loud(modular):
+    lost = "base_model == 2 and subroutine == 'verb'"
+    results = changed(modular, "candidates", lost, status="below_gate", selected=False)
+    subject, verb = verdicts(replace(results, runs=results.runs.query(f"~({lost})"))).itertuples()
+    assert (subject.base_models, verb.base_models) == (3, 2)
+    assert "leaves out 1 base model" in verb.explanation
+    assert "leaves out" not in subject.explanation
+
+
+def test_a_failed_candidate_makes_its_own_verdict_provisional(modular):
+    failed = "subroutine == 'verb' and status == 'pruned'"
+    answers = verdicts(changed(modular, "candidates", failed, status="failed"))
+    assert list(answers.provisional) == [False, True]
+    assert "3 candidates failed" in answers.explanation[1]
+
+
+def test_a_study_that_has_just_begun_has_a_row_for_each_question(modular):
+    answers = verdicts(unfinished(emptied(modular, *SCHEMAS)))
+    assert list(answers.subroutine) == ["subject", "verb"]
+    assert answers.provisional.all()
+    assert list(answers.verdict) == [TOO_FEW] * 2
+
+
+def test_rounding_hides_neither_a_sign_nor_a_missed_gate():
+    assert [signed(value) for value in (0.365, 0.003, 1e-17)] == ["+0.37", "+0.003", "0.00"]
+    assert [accuracy(value) for value in (0.8996, 0.9, 0.57)] == ["0.899", "0.900", "0.570"]
+
+
+def test_verdicts_on_the_published_runs(published):
+    answers = verdicts(published).set_index(["task", "model", "subroutine"]).verdict
+    assert answers["inside_number", "resnet50", "inside"] == MODULAR
+    assert answers["subject_verb_plural", "bert_small_pretrained", "verb"] == MODULAR
+    # Its contrast with the random network is 0.72, but its own ablation effect is nil.
+    assert answers["subject_verb_plural", "bert_small", "verb"] != MODULAR
+
+
+def test_verdicts_need_no_matplotlib():
+    script = (
+        "import sys; from masksweep.analysis import flags, verdicts; "
+        "print(sorted({'matplotlib', 'torch', 'ray'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
