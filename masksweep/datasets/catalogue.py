@@ -8,10 +8,12 @@ if TYPE_CHECKING:
     from masksweep.datasets.task import Task
     from masksweep.study.settings import DataSettings
 
+Input = Literal["text", "image", "symbol"]
+
 
 @dataclass(frozen=True)
 class TaskEntry:
-    input: Literal["text", "image"]
+    input: Input
     subroutines: tuple[str, str]
     factory: str  # import path of a callable that takes the data settings and `arguments`
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -51,4 +53,5 @@ TASKS: dict[str, TaskEntry] = {
     "inside_contact": _images("inside", "contact", lr=1e-4),
     "number_contact": _images("number", "contact", lr=1e-3),
     "inside_number": _images("inside", "number", lr=1e-3),
+    "planted": TaskEntry("symbol", ("first", "second"), "masksweep.datasets.planted:Planted"),
 }

@@ -28,14 +28,14 @@ def preview(task: str, data: DataSettings, out: Path | None) -> None:
     if task not in TASKS:
         raise MasksweepError(f"Unknown task {task!r}. {suggestion(task, TASKS)}")
     entry = TASKS[task]
-    if entry.input == "text" and out is not None:
+    if entry.input != "image" and out is not None:
         raise MasksweepError(f"{task} has no images to save as {out}. Leave the file out.")
     titles = _titles(entry.subroutines)
     samples = {
         title: list(islice(ProblemSet(task, data, dataset, "test").generate(), SAMPLES_PER_DATASET))
         for dataset, title in titles.items()
     }
-    if entry.input == "text":
+    if entry.input != "image":
         _print_sentences(samples, entry.subroutines)
     else:
         _save(_sheet(samples, entry.subroutines, data.image_size), out or Path(f"{task}.png"))

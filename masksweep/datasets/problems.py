@@ -44,6 +44,8 @@ class ProblemSet:
     split: Split
 
     def __len__(self) -> int:
+        if self.dataset in MASK_TASKS and self.split == "train" and self.data.mask_train:
+            return self.data.mask_train
         prefix = "partition_" if self.dataset in PARTITIONS else ""
         return getattr(self.data, prefix + self.split)
 

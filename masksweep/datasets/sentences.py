@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from masksweep.datasets.task import BOTH, ONLY_A, ONLY_B, Cell, Item, Split
-from masksweep.identity import derive_seed
+from masksweep.datasets.task import BOTH, ONLY_A, ONLY_B, Cell, Item, Split, split_of
 from masksweep.study.settings import DataSettings
 
 T = TypeVar("T")
@@ -22,8 +21,9 @@ def _nouns(words: str) -> list[tuple[str, str]]:
 
 
 def _verbs(phrases: str) -> list[tuple[str, str]]:
-    """(agrees with a singular, agrees with a plural)."""
-    return [(word + "s", word) for word in phrases.split()]
+    """(agrees with a singular, agrees with a plural). Each phrase begins with its verb."""
+    parts = [phrase.partition(" ") for phrase in phrases.split(", ")]
+    return [(f"{verb}s{space}{rest}", f"{verb}{space}{rest}") for verb, space, rest in parts]
 
 
 def _copulas(adjectives: str) -> list[tuple[str, str]]:
@@ -35,9 +35,14 @@ PEOPLE = _nouns(
     "driver banker priest actor editor hunter neighbor engineer"
 )
 THINGS = _nouns("letter poem map bridge garden recipe engine film")
-PEOPLE_DO = _verbs("sing wait travel sleep speak win") + _copulas("tired busy clever honest")
-THINGS_DO = _verbs("exist remain") + _copulas("long famous strange simple useful modern")
-ATTITUDES = _verbs("trust know need remember want see prefer")
+PEOPLE_DO = _copulas("tired busy clever honest") + _verbs(
+    "sing, wait, travel, sleep, speak, win, walk to work, play the piano, "
+    "want to learn to swim, write to the council every week"
+)
+THINGS_DO = _copulas("long famous strange simple useful") + _verbs(
+    "exist, remain, seem very old, belong to the town"
+)
+ATTITUDES = _verbs("trust, know, need, remember, want, see, prefer")
 PLACES = ["beside", "opposite", "with", "close to", "far from", "ahead of", "away from"]
 DID_TO_SELF = (
     "blamed praised defended introduced taught surprised amused prepared excused protected"
@@ -69,13 +74,8 @@ class _Agreement:
         first_plural, second_plural = (follows == self._rule_is_plural for follows in cell)
         while True:
             sentence = self._sentence(first_plural, second_plural, rng)
-            if self._split_of(sentence) == split:
+            if split_of(sentence, self._seed) == split:
                 return sentence
-
-    def _split_of(self, sentence: str) -> Split:
-        """A sentence's text alone fixes its split, in every dataset and at every size."""
-        share = derive_seed(self._seed, sentence) % 100
-        return "train" if share < 70 else "val" if share < 85 else "test"
 
     def _sentence(self, first_plural: bool, second_plural: bool, rng: np.random.Generator) -> str:
         raise NotImplementedError

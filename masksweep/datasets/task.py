@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from masksweep.identity import derive_seed
+
 Split = Literal["train", "val", "test"]
 
 # A sentence, or an RGB image of bytes with shape (height, width, 3).
@@ -24,6 +26,12 @@ BOTH, ONLY_A, ONLY_B, NEITHER = (
     Cell(False, True),
     Cell(False, False),
 )
+
+
+def split_of(text: str, seed: int) -> Split:
+    """A text's content alone fixes its split, in every dataset and at every size."""
+    share = derive_seed(seed, text) % 100
+    return "train" if share < 70 else "val" if share < 85 else "test"
 
 
 class Task(Protocol):

@@ -23,22 +23,22 @@ class MaskLearner:
     ) -> None:
         self.method, self.penalty = method, penalty
         self._weights = {name: weight.detach() for name, weight in weights.items()}
+        self.masked = {name: torch.empty_like(w).requires_grad_() for name, w in weights.items()}
         size = sum(weight.numel() for weight in weights.values())
         self.scores = next(iter(weights.values())).new_full((size,), init)
         self.scores.grad = self._gradient = torch.empty_like(self.scores)
         self._soft = torch.empty_like(self.scores)
         self._soft_parts = self.split(self._soft)
         self._gradient_parts = self.split(self._gradient)
-        self.masked = {name: torch.empty_like(w).requires_grad_() for name, w in weights.items()}
         self.optimizer = torch.optim.Adam([self.scores], lr=lr, fused=True)
         self.anneal(0)
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views of a flat buffer, shaped like the weights."""
+        """Views of a flat buffer, laid out like the weights."""
         parts = flat.split([weight.numel() for weight in self._weights.values()])
         return {
-            name: part.view_as(weight)
-            for (name, weight), part in zip(self._weights.items(), parts, strict=True)
+            name: part.as_strided(masked.shape, masked.stride())
+            for (name, masked), part in zip(self.masked.items(), parts, strict=True)
         }
 
     def anneal(self, progress: float) -> None:

@@ -80,22 +80,31 @@ class Bert(Encoder):
     def run_stage(self, stage: int, batch: Batch) -> Batch:
         states, lengths = batch.values, batch.lengths
         assert lengths is not None
-        if stage == 0:
-            states = self._embed_tokens(states, lengths)
         layers = self.network.encoder.layer
         attention = layers[stage].attention.self
+        distinct, copies = self._embed_tokens(states, lengths) if stage == 0 else (states, None)
+        states = _spread(distinct, copies)
         if stage < len(layers) - 1:
-            return Batch(
-                _finish(layers[stage], states, _attend(attention, states, lengths)), lengths
-            )
+            parts = (attention.query, attention.key, attention.value)
+            context = _attend(attention, [_spread(p(distinct), copies) for p in parts], lengths)
+            return Batch(_finish(layers[stage], states, context), lengths)
         cls = states.index_select(0, beside(first_rows(lengths), states))
         return Batch(_finish(layers[stage], cls, _attend_from_cls(attention, cls, states, lengths)))
 
-    def _embed_tokens(self, tokens: Tensor, lengths: np.ndarray) -> Tensor:
+    def _embed_tokens(self, tokens: Tensor, lengths: np.ndarray) -> tuple[Tensor, Tensor | None]:
+        """A state for each distinct token and place, and for each token the row of its state."""
+        places, copies = beside(positions(lengths), tokens), None
+        if tokens.is_cpu:  # a GPU would have to stop and tell the host how many are distinct
+            longest = int(lengths.max())
+            pairs, copies = torch.unique(tokens * longest + places, return_inverse=True)
+            tokens, places = pairs // longest, pairs % longest
         tables = self.network.embeddings
         states = tables.word_embeddings(tokens) + tables.token_type_embeddings.weight[0]
-        places = tables.position_embeddings(beside(positions(lengths), tokens))
-        return tables.LayerNorm(states + places)
+        return tables.LayerNorm(states + tables.position_embeddings(places)), copies
+
+
+def _spread(rows: Tensor, copies: Tensor | None) -> Tensor:
+    return rows if copies is None else rows.index_select(0, copies)
 
 
 def _whole_word_tokenizer(texts: Sequence[str]) -> BertTokenizer:
@@ -116,17 +125,15 @@ def _runs(lengths: np.ndarray) -> tuple[list[int], list[int]]:
     return counts.tolist(), (counts * lengths[starts]).tolist()
 
 
-def _attend(attention: Any, states: Tensor, lengths: np.ndarray) -> Tensor:
+def _attend(attention: Any, query_key_value: list[Tensor], lengths: np.ndarray) -> Tensor:
     counts, rows = _runs(lengths)
     shape = (-1, attention.num_attention_heads, attention.attention_head_size)
-    projected = [
-        part(states).split(rows) for part in (attention.query, attention.key, attention.value)
-    ]
+    projected = [part.split(rows) for part in query_key_value]
     contexts = []
     for count, *parts in zip(counts, *projected, strict=True):
         query, key, value = (part.view(count, *shape).transpose(1, 2) for part in parts)
         context = functional.scaled_dot_product_attention(query, key, value)
-        contexts.append(context.transpose(1, 2).reshape(-1, states.shape[1]))
+        contexts.append(context.transpose(1, 2).reshape(-1, attention.all_head_size))
     return torch.cat(contexts)
 
 

@@ -1,12 +1,14 @@
 """The built-in models by name. Importing this loads neither torch nor any weights."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
+
+from masksweep.datasets.catalogue import Input
 
 
 @dataclass(frozen=True)
 class ModelEntry:
-    input: Literal["text", "image"]
+    input: Input
     family: str  # import path of the Encoder subclass
     arguments: dict[str, Any]
     depth: int  # how many stages it has
@@ -60,6 +62,19 @@ def _resnet(variant: str, depth: int, weights: int, trial_gb: float, least: int)
     )
 
 
+def _planted(modular: bool) -> ModelEntry:
+    return ModelEntry(
+        "symbol",
+        "masksweep.models.planted:Planted",
+        {"modular": modular},
+        depth=3,
+        parameters=3700,
+        maskable=3600,
+        trial_gb=0.5,
+        defaults={"base": {"epochs": 0}},
+    )
+
+
 # Below 64 px a ResNet-50's last stage has hardly a pixel left for instance norm to work on.
 _RESNET50 = _resnet("resnet50", 5, 27_911_360, 10, least=64)
 _RESNET_TINY = _resnet("tiny", 4, 100_000, 1.5, least=32)
@@ -85,4 +100,6 @@ MODELS: dict[str, ModelEntry] = {
         least_image_size=32,
         patch_size=16,
     ),
+    "planted_modular": _planted(modular=True),
+    "planted_entangled": _planted(modular=False),
 }

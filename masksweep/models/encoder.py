@@ -70,6 +70,9 @@ class Encoder(nn.Module):
         """A blueprint and any pretrained weights. `texts` are the base task's training texts."""
         return dict(arguments), {}
 
+    def construct(self) -> None:
+        """Set the weights of a model that is built and not trained. Random networks skip this."""
+
     @property
     def stages(self) -> Sequence[Sequence[nn.Module]]:
         """For each stage, the modules that a mask may cover. The head belongs to the last."""
@@ -127,9 +130,11 @@ class Suffix(nn.Module):
         return torch.func.functional_call(self, renamed, batch, tie_weights=False)
 
 
-def build(blueprint: Blueprint, seed: int) -> Encoder:
+def build(blueprint: Blueprint, seed: int, construct: bool = False) -> Encoder:
     """A freshly initialised encoder on the CPU. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        # Evaluation mode throughout, because the method uses no dropout.
-        return pkgutil.resolve_name(blueprint["family"])(blueprint).eval()
+        encoder = pkgutil.resolve_name(blueprint["family"])(blueprint)
+        if construct:
+            encoder.construct()
+    return encoder.eval()  # in training too, because the method uses no dropout

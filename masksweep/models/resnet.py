@@ -10,17 +10,7 @@ from torchvision.models.resnet import BasicBlock
 
 from masksweep.models.encoder import Batch, Blueprint
 from masksweep.models.images import ImageEncoder, make_head, scale
-
-
-class InstanceNorm(nn.Module):
-    """Instance norm with no affine terms, through group norm's much faster kernel."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.channels = channels
-
-    def forward(self, features: Tensor) -> Tensor:
-        return nn.functional.group_norm(features.contiguous(), self.channels)
+from masksweep.models.instance_norm import norm
 
 
 class ResNet(ImageEncoder):
@@ -33,10 +23,11 @@ class ResNet(ImageEncoder):
             self.head = make_head(self.width, 128, 32)
         else:
             self.network = torchvision.models.get_model(
-                blueprint["variant"], norm_layer=InstanceNorm
+                blueprint["variant"], norm_layer=nn.InstanceNorm2d
             )
             self.width, self.network.fc = self.network.fc.in_features, nn.Identity()
             self.head = make_head(self.width, 2048, 128)
+        self.network.to(memory_format=torch.channels_last)
 
     @property
     def stages(self) -> list[list[nn.Module]]:
@@ -46,11 +37,25 @@ class ResNet(ImageEncoder):
     def run_stage(self, stage: int, batch: Batch) -> Batch:
         network = self.network
         if stage == 0:
-            return Batch(network.maxpool(network.bn1(network.conv1(scale(batch.values))).relu()))
-        features = self.stages[stage][0](batch.values)
+            features = network.maxpool(norm(network.conv1(scale(batch.values))))
+            return Batch(features.permute(0, 2, 3, 1))
+        # Between stages channels come last, which is how they lie in memory and in the cache.
+        features = batch.values.permute(0, 3, 1, 2)
+        for block in getattr(network, f"layer{stage}"):
+            features = _run_block(block, features)
         if stage < len(self.stages) - 1:
-            return Batch(features)
+            return Batch(features.permute(0, 2, 3, 1))
         return Batch(self.head(features.mean((2, 3))))
+
+
+def _run_block(block: Any, features: Tensor) -> Tensor:
+    shortcut = features
+    if block.downsample is not None:
+        shortcut = norm(block.downsample[0](features), relu=False)
+    *inner, last = (part for part in block.children() if isinstance(part, nn.Conv2d))
+    for convolution in inner:
+        features = norm(convolution(features))
+    return norm(last(features), shortcut)
 
 
 def _tiny() -> nn.Sequential:
@@ -58,16 +63,16 @@ def _tiny() -> nn.Sequential:
 
     def block(inputs: int, outputs: int, stride: int) -> nn.Module:
         shortcut = nn.Sequential(
-            nn.Conv2d(inputs, outputs, 1, stride, bias=False), InstanceNorm(outputs)
+            nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.InstanceNorm2d(outputs)
         )
         downsample = shortcut if stride > 1 else None
         return nn.Sequential(
-            BasicBlock(inputs, outputs, stride, downsample, norm_layer=InstanceNorm)
+            BasicBlock(inputs, outputs, stride, downsample, norm_layer=nn.InstanceNorm2d)
         )
 
     parts: OrderedDict[str, nn.Module] = OrderedDict(
         conv1=nn.Conv2d(3, 16, 3, padding=1, bias=False),
-        bn1=InstanceNorm(16),
+        bn1=nn.InstanceNorm2d(16),
         relu=nn.ReLU(),
         maxpool=nn.MaxPool2d(3, 2, 1),
         layer1=block(16, 16, 1),

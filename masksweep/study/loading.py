@@ -74,8 +74,11 @@ def default_out(study: Study) -> str:
 
 def data_settings(task: str, overrides: Mapping[str, Any]) -> DataSettings:
     """A task's data settings, as a study with these overrides would have them."""
-    is_text = task in TASKS and TASKS[task].input == "text"
-    study = {"tasks": task, "models": "bert_tiny" if is_text else "resnet_tiny"}
+    least_demanding = {"text": "bert_tiny", "image": "resnet_tiny", "symbol": "planted_modular"}
+    study = {
+        "tasks": task,
+        "models": least_demanding[TASKS[task].input if task in TASKS else "text"],
+    }
     return load_study(study, overrides).experiments[0].data
 
 

@@ -71,6 +71,7 @@ class DataSettings(Section):
     """How many problems each split has, and how images are drawn."""
 
     train: Count = 10_000
+    mask_train: Count | None = None  # as many as `train`
     val: Count = 500
     test: Count = 1000
     partition_val: Count = 500

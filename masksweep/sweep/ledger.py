@@ -179,7 +179,8 @@ def _share_done(flight: Flight) -> float:
 
 def _size(request: Request) -> float:
     data = request.experiment.data
-    return request.epochs * data.train + data.partition_test
+    is_mask = "subroutine" in request.labels
+    return request.epochs * ((is_mask and data.mask_train) or data.train) + data.partition_test
 
 
 def _kinds(request: Request) -> list[object]:

@@ -23,7 +23,7 @@ def read_weights(folder: RunFolder, id: str) -> tuple[Weights, Blueprint]:
 def load_encoder(folder: RunFolder, id: str, seed: int = 0) -> Encoder:
     """Whatever the file lacks, such as a head after pretraining, is initialised from the seed."""
     weights, blueprint = read_weights(folder, id)
-    encoder = build(blueprint, seed)
+    encoder = build(blueprint, seed, construct=True)
     if unknown := encoder.load_state_dict(weights, strict=False).unexpected_keys:
         raise MasksweepError(
             f"The stored weights {id} do not fit the model as the installed libraries build it "

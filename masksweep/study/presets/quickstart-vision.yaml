@@ -1,0 +1,30 @@
+# Does a small ResNet tell "inside" and "in contact" with separate weights?
+# About 20 minutes on two CPU cores, with no download. `masksweep data inside_contact` shows images.
+tasks: [inside_contact]
+models: [resnet_tiny]
+
+data:
+  image_size: 32
+  train: 4000
+  mask_train: 1280        # the mask tasks need fewer problems than the base task
+  val: 200
+  test: 500
+  partition_test: 300
+
+base:
+  seeds: [0, 1, 2]
+  lr: [2e-3]
+  batch_size: [16]
+  epochs: 9               # accuracy can rest near 0.75, with one subroutine learned, for a while
+  patience: 9
+
+masks:
+  lr: [0.01]
+  init: [0.1, 0.05]
+  start: [all, last_two]
+  penalty: [2e-5]
+  epochs: 8
+  batch_size: 32
+  repeats: 3
+
+controls: [random_network, random_mask]
