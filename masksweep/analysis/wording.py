@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable
 
+from masksweep.analysis.selection import ROUNDING
+
 MINUS = "\N{MINUS SIGN}"
 MAX_LISTED = 8
 
@@ -11,7 +13,7 @@ def signed(value: float) -> str:
     """Two decimals, or more where two would hide on which side of zero a value lies."""
     if math.isnan(value):
         return "none"
-    value *= 1 + 1e-9  # a mean of exactly 0.365 reads 0.37, whichever way its sum was rounded
+    value += math.copysign(ROUNDING, value)  # 0.365 reads 0.37, however its terms were rounded
     for decimals in (2, 3, 4):
         if round(value, decimals) != 0:
             return f"{value:+.{decimals}f}".replace("-", MINUS)
@@ -24,7 +26,7 @@ def interval(low: float, high: float) -> str:
 
 def accuracy(value: float) -> str:
     """Rounded down, so that a value under a gate never reads as the gate."""
-    return "none" if math.isnan(value) else f"{math.floor(value * 1000 + 1e-4) / 1000:.3f}"
+    return "none" if math.isnan(value) else f"{math.floor((value + ROUNDING) * 1000) / 1000:.3f}"
 
 
 def p_value(value: float) -> str:

@@ -133,7 +133,7 @@ def test_a_study_that_has_just_begun_has_a_row_for_each_question(modular):
 
 
 def test_rounding_hides_neither_a_sign_nor_a_missed_gate():
-    assert [signed(value) for value in (0.365, 0.003, 1e-17)] == ["+0.37", "+0.003", "0.00"]
+    assert [signed(value) for value in (0.365 - 1e-9, 0.003, 1e-17)] == ["+0.37", "+0.003", "0.00"]
     assert [accuracy(value) for value in (0.8996, 0.9, 0.57)] == ["0.899", "0.900", "0.570"]
 
 
