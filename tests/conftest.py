@@ -14,3 +14,12 @@ def shared():
     if not (folder / "published").is_dir():
         pytest.skip("the paper's published results are not beside this checkout")
     return folder
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return request.param

@@ -77,7 +77,7 @@ def _planted(modular: bool) -> ModelEntry:
 
 # Below 64 px a ResNet-50's last stage has hardly a pixel left for instance norm to work on.
 _RESNET50 = _resnet("resnet50", 5, 27_911_360, 10, least=64)
-_RESNET_TINY = _resnet("tiny", 4, 100_000, 1.5, least=32)
+_RESNET_TINY = _resnet("tiny", 4, 89_008, 1.5, least=32)
 
 MODELS: dict[str, ModelEntry] = {
     "bert_small": _bert(4, 512, pretrained=False, trial_gb=2),

@@ -23,7 +23,7 @@ class ImageEncoder(Encoder):
 
 def scale(images: Tensor) -> Tensor:
     """From bytes to the paper's input scale, with channels second."""
-    return images.permute(0, 3, 1, 2).float().div_(255).sub_(0.9).div_(0.1)
+    return images.permute(0, 3, 1, 2).to(torch.get_default_dtype()).div_(255).sub_(0.9).div_(0.1)
 
 
 def make_head(width: int, hidden: int, out: int) -> nn.Module:

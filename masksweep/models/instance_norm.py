@@ -37,7 +37,7 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         # Detached data, because a convolution's backward pass never needs its own output.
-        normed = _rows(features.data.float())
+        normed = _rows(features.data.to(torch.get_default_dtype()))
         added = None if residual is None else _rows(residual)
         out = torch.empty_like(normed) if relu and any(ctx.needs_input_grad) else normed
         scales = normed.new_empty(len(normed), 1, normed.shape[2])

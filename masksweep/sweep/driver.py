@@ -39,6 +39,7 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     address: str | None = None,
     quiet: bool = False,
+    report: bool = True,
 ) -> Results:
     """Run or resume a study: a preset's name, a YAML file or a mapping.
 
@@ -53,10 +54,11 @@ def run(
     with Lease(folder) as lease:
         with Display(resolved.name, quiet) as display:
             _sweep(resolved, folder, lease, address, display)
-        from masksweep.analysis.report import write_report  # matplotlib is slow to import
+        results, page = load(folder.location), None
+        if report:
+            from masksweep.analysis.report import write_report  # matplotlib is slow to import
 
-        results = load(folder.location)
-        page = write_report(results, folder)
+            page = write_report(results, folder)
     if not quiet:
         print_answer(results, page)
     return results

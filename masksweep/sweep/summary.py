@@ -24,7 +24,7 @@ from masksweep.sweep.request import Request, Stage
 _FAILURES_SHOWN = 10
 
 
-def print_answer(results: Results, page: str) -> None:
+def print_answer(results: Results, page: str | None) -> None:
     console, answers = plain_console(), verdicts(results)
     for (task, model), rows in answers.groupby(["task", "model"], sort=False):
         table = _table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
@@ -52,7 +52,9 @@ def print_answer(results: Results, page: str) -> None:
     assert results.progress is not None and results.location is not None
     _print_failures(results.progress.failures)
     console.print(f"\nThis run carried out {results.progress.trained:,} trials.")
-    console.print(f"Report: {page}\nTables: {RunFolder(results.location).address('tables')}")
+    if page:
+        console.print(f"Report: {page}")
+    console.print(f"Tables: {RunFolder(results.location).address('tables')}")
 
 
 def _what_to_try(results: Results) -> str:

@@ -37,7 +37,7 @@ class Feed:
         array = cache.array(
             key,
             shape,
-            np.dtype(np.float32),
+            sample.cpu().numpy().dtype,
             lambda: (batch.values.cpu().numpy() for batch in self._chunks()),
         )
         if array is not None:

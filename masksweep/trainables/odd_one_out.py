@@ -15,7 +15,7 @@ def logits(embeddings: Tensor) -> Tensor:
 
 
 def loss(embeddings: Tensor) -> Tensor:
-    return -logits(embeddings.float()).log_softmax(-1)[:, -1].mean()
+    return -logits(embeddings).log_softmax(-1)[:, -1].mean()
 
 
 def accuracy(embeddings: Tensor) -> float:

@@ -84,9 +84,12 @@ class EpochTrainer(Trainer):
         with torch.no_grad():
             for name, tensor in self.learned().items():
                 tensor.copy_(state.pop(name))
+        parameters = self.optimizer.param_groups[0]["params"]
         moments: dict[int, Weights] = {}
         for name, value in state.items():
             _, number, key = name.split("/")
+            if value.ndim:  # fused Adam takes for granted that moments lie in memory as weights do
+                value = torch.empty_like(parameters[int(number)]).copy_(value)
             moments.setdefault(int(number), {})[key] = value
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
         self.history = history

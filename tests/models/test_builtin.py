@@ -1,0 +1,95 @@
+import pkgutil
+
+import numpy as np
+import pytest
+import torch
+
+from masksweep.datasets.problems import ProblemSet
+from masksweep.errors import MasksweepError
+from masksweep.models.catalogue import MODELS
+from masksweep.models.encoder import build
+from masksweep.store.node_cache import NodeCache
+from masksweep.study.settings import DataSettings
+from tests.models import contract
+
+TASK_FOR = {"text": "subject_verb_plural", "image": "inside_number", "symbol": "planted"}
+# A pretrained or SimCLR model is one of these with other starting weights.
+ARCHITECTURES = [name for name in MODELS if not name.endswith(("_pretrained", "_simclr"))]
+STARTS = ("all", "last_two", "last")
+
+
+def make(name):
+    entry = MODELS[name]
+    data = DataSettings(train=1 if entry.input == "image" else 3, image_size=entry.least_image_size)
+    problems = ProblemSet(TASK_FOR[entry.input], data, "base", "train").generate()
+    items = [item for problem in problems for item in problem.items]
+    blueprint, _ = pkgutil.resolve_name(entry.family).source(entry.arguments, data, items)
+    encoder = build({**blueprint, "family": entry.family}, seed=0, construct=True)
+    return encoder, np.stack(items) if entry.input == "image" else items
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def model(request):
+    # Fifty layers of instance norm magnify float32's rounding until it would hide a fault.
+    torch.set_default_dtype(torch.float64 if "resnet50" in request.param else torch.float32)
+    yield request.param, *make(request.param)
+    torch.set_default_dtype(torch.float32)
+
+
+def test_the_fast_mask_step_matches_the_plain_one(model, device, tmp_path):
+    name, encoder, items = model
+    starts = sorted({MODELS[name].start_stage(start) for start in STARTS})
+    if name in ("wide_resnet50", "vit"):  # their 70 million scores are slow to check
+        starts = starts[-1:] if name == "wide_resnet50" else starts[1:]
+    contract.check_fast_path(encoder.to(device), items, starts, NodeCache(tmp_path, 1))
+
+
+def test_base_training_has_the_plain_gradients(model, device):
+    _, encoder, items = model
+    contract.check_base_gradients(encoder.to(device), items)
+
+
+def test_items_are_embedded_independently(model):
+    contract.check_independence(*model[1:])
+
+
+def test_the_catalogue_describes_the_model(model):
+    name, encoder, _ = model
+    assert len(encoder.stages) == MODELS[name].depth
+    assert sum(weight.numel() for weight in encoder.maskable().values()) == MODELS[name].maskable
+    size = sum(parameter.numel() for parameter in encoder.parameters())
+    assert size == pytest.approx(MODELS[name].parameters, rel=0.05)
+
+
+def test_masks_cover_the_papers_weights_and_no_embedding(model):
+    name, encoder, _ = model
+    published = {
+        "resnet50": [27_911_360, 26_476_544, 19_398_656],
+        "wide_resnet50": [71_222_464, 67_108_864, 46_399_488],
+        "bert_small": [12_582_912, 6_291_456, 3_145_728],
+    }
+    covered = [encoder.maskable(MODELS[name].start_stage(start)) for start in STARTS]
+    if name in published:
+        assert [sum(w.numel() for w in each.values()) for each in covered] == published[name]
+    assert not [n for n in covered[0] if "embed" in n or "bias" in n or "Norm" in n or "ln_" in n]
+
+
+def test_seeds_give_the_same_network_and_leave_the_callers_stream_alone():
+    blueprint = make("bert_tiny")[0].blueprint
+    state = torch.get_rng_state()
+    first, again, other = (build(blueprint, seed).maskable() for seed in (1, 1, 2))
+    assert all(
+        torch.equal(first[n], again[n]) and not torch.equal(first[n], other[n]) for n in first
+    )
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_bert_spells_out_words_that_it_never_saw():
+    encoder, _ = make("bert_tiny")
+    assert "[UNK]" not in encoder.tokenizer.encode("the zebra").tokens
+    assert not torch.allclose(*encoder(["the zebra", "the zebras"]))
+
+
+def test_a_long_text_is_refused_and_not_cut():
+    with pytest.raises(MasksweepError, match="602 tokens, and the model takes 512"):
+        make("bert_tiny")[0](["the " * 600])

@@ -1,0 +1,122 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from masksweep.store.mask_files import read_mask
+from masksweep.trainables.augment import augment
+from masksweep.trainables.networks import read_weights
+from masksweep.trainables.simclr import contrast
+from tests.studies import LANGUAGE, PLANTED, VISION, Bench, changed
+
+SIMCLR = changed(VISION, models="resnet_tiny_simclr", pretrain={"epochs": 3, "batch_size": 48})
+
+
+def measurements(record):
+    return record.metrics, {k: v for k, v in record.history.items() if k != "train_seconds"}
+
+
+@pytest.mark.parametrize(
+    ("study", "stage"),
+    [
+        (changed(LANGUAGE, base={"epochs": 3}), "base"),
+        (changed(VISION, base={"epochs": 3}), "base"),
+        (LANGUAGE, "search"),
+        (VISION, "search"),
+        (SIMCLR, "pretrain"),
+    ],
+)
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_trial_resumes_to_the_same_result(study, stage, damaged, tmp_path):
+    bench = Bench(study, tmp_path)
+    work = bench.work(stage)
+    expected = bench.trial(work).run()
+    cut_off = bench.trial(work, checkpoint_seconds=0)
+    cut_off.step(), cut_off.step()
+    if damaged:
+        bench.folder.write_checkpoint(work.id, bench.folder.read_checkpoint(work.id)[:-100])
+    record = bench.trial(work).run()
+    assert record.provenance["resumed_at"] == (0 if damaged else 2)
+    assert measurements(record) == measurements(expected)
+    assert bench.folder.list("checkpoints") == []
+
+
+@pytest.mark.parametrize("study", [LANGUAGE, VISION])
+def test_the_result_is_the_same_when_the_prefix_does_not_fit(study, tmp_path, device):
+    records, masks = [], []
+    for cache_gb in (1, 0):
+        bench = Bench(study, tmp_path / str(cache_gb), cache_gb, device)
+        work = bench.work("search", mask_start="last")
+        trial = bench.trial(work)
+        assert trial.trainer.feeds[work.train].items.values.is_floating_point() == bool(cache_gb)
+        records.append(trial.run())
+        masks.append(read_mask(bench.folder, work.id))
+    assert records[0].history["loss"] == pytest.approx(records[1].history["loss"], rel=1e-5)
+    assert records[0].history["hard_acc"] == records[1].history["hard_acc"]
+    assert all((masks[0][name] == masks[1][name]).mean() > 0.999 for name in masks[0])
+
+
+# BERT's last layer is left out: its residual path carries the earlier layers' work past any mask.
+@pytest.mark.parametrize(("study", "start"), [(LANGUAGE, "all"), (VISION, "all"), (VISION, "last")])
+def test_an_empty_mask_scores_chance_and_ablates_nothing(study, start, tmp_path):
+    bench = Bench(changed(study, masks={"init": -5}), tmp_path)
+    base = bench.trial(bench.work("base")).run().metrics
+    work = bench.work("search", mask_start=start)
+    metrics = bench.trial(work).run().metrics
+    assert metrics["kept_weights"] == 0
+    assert metrics["subroutine_acc"] == metrics["sub_target_acc"] == 0.25
+    for ablation in ("zero", "reinitialise"):
+        assert metrics[f"{ablation}/abl_target_acc"] == base["partition_a_val_acc"]
+        assert metrics[f"{ablation}/abl_other_acc"] == base["partition_b_val_acc"]
+
+
+def test_the_temperature_follows_the_papers_schedule(tmp_path):
+    bench = Bench(changed(PLANTED, masks={"epochs": 4}), tmp_path)
+    history = bench.trial(bench.work("search")).run().history
+    assert history["temperature"] == pytest.approx([200**0.25, 200**0.5, 200**0.75, 200])
+
+
+def test_base_training_stops_on_patience_and_keeps_its_best_epoch(tmp_path):
+    bench = Bench(changed(LANGUAGE, base={"epochs": 40, "patience": 3, "lr": 3e-3}), tmp_path)
+    record = bench.trial(bench.work("base")).run()
+    losses = record.history["val_loss"]
+    assert len(losses) == np.argmin(losses) + 1 + 3 < 40
+    assert record.metrics["val_loss"] == min(losses)
+
+
+@pytest.mark.parametrize("stage", ["base", "search"])
+def test_a_loss_that_is_not_a_number_ends_the_trial(stage, tmp_path):
+    bench = Bench(LANGUAGE, tmp_path)
+    work = bench.work(stage)
+    record = bench.trial(replace(work, **{"lr" if stage == "base" else "penalty": 1e38})).run()
+    assert (record.outcome, record.metrics) == ("diverged", {})
+
+
+def test_simclr_learns_and_hands_on_only_the_backbone(tmp_path):
+    bench = Bench(changed(SIMCLR, pretrain={"epochs": 6, "lr": 3e-3}), tmp_path)
+    work = bench.work("pretrain")
+    base = bench.work("base")
+    losses = bench.folder.read_record(work.id).history["loss"]
+    assert losses[-1] < losses[0] - 0.2
+    pretrained, _ = read_weights(bench.folder, work.id)
+    start = bench.trial(base).trainer.encoder.state_dict()
+    assert pretrained.keys() == {name for name in start if not name.startswith("head.")}
+    assert all(torch.equal(start[name], weight) for name, weight in pretrained.items())
+
+
+def test_the_contrastive_loss_pairs_each_view_with_its_partner():
+    loss, found = contrast(torch.eye(8).repeat(2, 1), temperature=0.5)
+    assert loss.item() == pytest.approx(-math.log(math.e**2 / (math.e**2 + 14)))
+    assert found.all()
+    assert not contrast(torch.ones(16, 8), temperature=0.5)[1].any()
+
+
+def test_views_differ_by_image_and_keep_their_ink():
+    images = torch.full((32, 32, 32, 3), 255, dtype=torch.uint8)
+    images[:, 8:14, 10:20] = torch.tensor([200, 0, 0], dtype=torch.uint8)
+    views = augment(images, np.random.default_rng(0))
+    assert len({view.numpy().tobytes() for view in views}) == 32
+    ink = (views.amin(-1) < 128).sum((1, 2))
+    assert 25 < ink.min() <= ink.max() < 75
