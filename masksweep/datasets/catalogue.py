@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
+    from masksweep.datasets.problems import Supplier
     from masksweep.datasets.task import Task
     from masksweep.study.settings import DataSettings
 
@@ -19,8 +20,12 @@ class TaskEntry:
     arguments: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
     version: int = 1  # raise it when a change gives other items
+    # The rest is for a user's own tasks.
+    content: str = ""  # a digest of what the task reads, which stands in for its name in keys
+    lengths: dict[str, int] = field(default_factory=dict)  # of ready-made sets, by "dataset/split"
+    reads_all_data_settings: bool = False  # so any of them may change any problem set
 
-    def build(self, data: "DataSettings") -> "Task":
+    def build(self, data: "DataSettings") -> "Task | Supplier":
         return pkgutil.resolve_name(self.factory)(data, **self.arguments)
 
 

@@ -7,10 +7,11 @@ from typing import get_args
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from masksweep.datasets.catalogue import TASKS
+from masksweep.datasets.catalogue import TASKS, TaskEntry
+from masksweep.datasets.own.table import TableTask
 from masksweep.datasets.problems import PARTITIONS, Dataset, Problem, ProblemSet
 from masksweep.datasets.shortcuts import CHANCE, LIMIT, CueAccuracy, check_shortcuts
-from masksweep.datasets.task import Cell
+from masksweep.datasets.task import Cell, Split
 from masksweep.errors import MasksweepError, suggestion
 from masksweep.study.settings import DataSettings
 
@@ -23,26 +24,30 @@ _LINE = 24
 Samples = dict[str, list[Problem]]
 
 
-def preview(task: str, data: DataSettings, out: Path | None) -> None:
+def preview(task: str, data: DataSettings, out: Path | None, own: TaskEntry | None = None) -> None:
     """Save a sheet of images as `out` or `<task>.png`, or print sentences, then the check."""
-    if task not in TASKS:
+    if own is None and task not in TASKS:
         raise MasksweepError(f"Unknown task {task!r}. {suggestion(task, TASKS)}")
-    entry = TASKS[task]
+    entry = own or TASKS[task]
     if entry.input != "image" and out is not None:
         raise MasksweepError(f"{task} has no images to save as {out}. Leave the file out.")
     titles = _titles(entry.subroutines)
     samples = {
-        title: list(islice(ProblemSet(task, data, dataset, "test").generate(), SAMPLES_PER_DATASET))
+        title: list(
+            islice(ProblemSet(task, data, dataset, "test", own).generate(), SAMPLES_PER_DATASET)
+        )
         for dataset, title in titles.items()
     }
     if entry.input != "image":
         _print_sentences(samples, entry.subroutines)
     else:
         _save(_sheet(samples, entry.subroutines, data.image_size), out or Path(f"{task}.png"))
+    if own and isinstance(table := own.build(data), TableTask):
+        _print_splits(table, entry.subroutines)
 
     print(f"\nHow often one number picks the odd one. Chance is {CHANCE:.0%}.")
     for dataset in PARTITIONS:
-        problems = ProblemSet(task, data, dataset, "test")
+        problems = ProblemSet(task, data, dataset, "test", own)
         print(f"\n{titles[dataset]}, {len(problems):,} test problems")
         _print_check(check_shortcuts(problems.generate()))
 
@@ -57,7 +62,7 @@ def _titles(subroutines: tuple[str, str]) -> dict[Dataset, str]:
 
 
 def _label(cell: Cell, subroutines: tuple[str, str]) -> str:
-    signs = ("+" if follows else "-" for follows in cell)
+    signs = ({True: "+", False: "-", None: "?"}[follows] for follows in cell)
     return " ".join(sign + name for sign, name in zip(signs, subroutines, strict=True))
 
 
@@ -69,6 +74,15 @@ def _print_sentences(samples: Samples, subroutines: tuple[str, str]) -> None:
             print()
             for sentence, cell in zip(problem.items, problem.cells, strict=True):
                 print(f"  {_label(cell, subroutines)}  {sentence}")
+
+
+def _print_splits(table: TableTask, subroutines: tuple[str, str]) -> None:
+    print("\nDistinct items")
+    width, splits = len(_label(table.cells[0], subroutines)), get_args(Split)
+    print(" " * (width + 2) + "".join(f"{split:>10}" for split in splits))
+    for cell in table.cells:
+        counts = "".join(f"{len(table.pools[split, cell]):10,}" for split in splits)
+        print(f"  {_label(cell, subroutines)}{counts}")
 
 
 def _print_check(check: dict[str, CueAccuracy]) -> None:

@@ -14,10 +14,10 @@ Item = str | np.ndarray
 
 
 class Cell(NamedTuple):
-    """Whether an item follows the rule of each subroutine."""
+    """Whether an item follows the rule of each subroutine. None where that is not known."""
 
-    a: bool
-    b: bool
+    a: bool | None
+    b: bool | None
 
 
 BOTH, ONLY_A, ONLY_B, NEITHER = (
@@ -26,6 +26,7 @@ BOTH, ONLY_A, ONLY_B, NEITHER = (
     Cell(False, True),
     Cell(False, False),
 )
+CELLS = (BOTH, ONLY_A, ONLY_B, NEITHER)
 
 
 def split_of(text: str, seed: int) -> Split:

@@ -44,7 +44,7 @@ class NumberContact(ImageTask[Cluster]):
         if not self.balanced:
             [shape] = self.shapes([paper_share(number, rng) * self.side], rng)
         return [
-            Cluster(number if right_number else choose(wrong_numbers, rng), contact, shape)
+            Cluster(number if right_number else choose(wrong_numbers, rng), bool(contact), shape)
             for right_number, contact in cells
         ]
 
