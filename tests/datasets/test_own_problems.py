@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from masksweep.datasets.own import ready_made
 from masksweep.datasets.own.spec import OwnTask
 from masksweep.datasets.preview import preview
 from masksweep.datasets.problems import SETS, ProblemSet
@@ -128,12 +129,18 @@ def test_strips_are_cut_to_the_pixel(tmp_path, images):
     assert len(TASK.files(tmp_path)) == 13
 
 
-def test_one_image_in_two_splits_is_refused(tmp_path, images):
+def test_one_image_in_two_splits_is_refused(tmp_path, images, monkeypatch):
     tiles = images["mask_a", "test"]
     tiles[1] = images["base", "train"][3]
     strip(tmp_path / "sets/mask_subject/test/00001.png", tiles)
-    with pytest.raises(MasksweepError, match=r"00001\.png: image 2 is in the test .* the train"):
+    message = r"00001\.png: image 2 is in the test .* the train"
+    with pytest.raises(MasksweepError, match=message):
         TASK.entry(tmp_path)
+
+    monkeypatch.setattr(ready_made, "_STRIPS_COMPARED_ON_READING", 1)
+    own = TASK.entry(tmp_path)
+    with pytest.raises(MasksweepError, match=message):
+        generate(own, "base", "train")
 
 
 def test_a_strip_of_another_size_is_refused(tmp_path, images):

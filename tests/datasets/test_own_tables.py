@@ -113,6 +113,13 @@ def test_groups_that_share_an_item_count_as_one(tmp_path):
         entry(tmp_path, records, group="author")
 
 
+def test_a_group_may_be_spelt_in_several_ways(tmp_path):
+    records = [[*record[:3], record[3][1:]] for record in reviews()]
+    plain = entry(tmp_path, records, group="author")
+    records[1][3], records[2][3] = "1.0", "\N{FULLWIDTH DIGIT TWO}"
+    assert entry(tmp_path, records, group="author").content == plain.content
+
+
 def test_a_large_group_goes_to_training(tmp_path):
     records = reviews(100, authors=100)
     for record in records[::2]:
@@ -207,6 +214,7 @@ def test_every_way_to_save_a_table_gives_the_same_task(tmp_path):
         (b"so so,good, ,a", "row 82: the column 'past' is blank"),
         (b"so so,good", "row 82: the column 'past' is blank"),
         (b"so so,good,True,", "row 82: the column 'author' is blank"),
+        (b"so so,good,True,#N/A", r"row 82: the column 'author' is blank \(#N/A\)"),
         (b" ,good,True,a", "row 82: 'text' is blank"),
         (b'"GOOD, True 0 by a0",bad,True,a', "row 82: .* mood = 'bad', .* row 2 has mood = 'good'"),
         (b"well, yes,good,True,a", "row 82: .* beyond the header's 4 columns"),

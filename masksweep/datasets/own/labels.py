@@ -1,7 +1,7 @@
 """From a column of labels to whether each row follows the rule."""
 
-import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,12 +14,14 @@ _SYNONYMS = {
     **dict.fromkeys(("true", "yes", "on"), "1"),
     **dict.fromkeys(("false", "no", "off"), "0"),
 }
+# What programs write for a missing value. "NA", "none" and "null" can be real labels.
+_MISSING = {"nan", "n/a", "#n/a", "#value!", "#ref!", "#name?", "#num!", "#div/0!"}
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 
 
 def canonical(value: object) -> str:
     """Equal for the ways in which programs spell one value."""
-    text = folded(str(value))
+    text = folded(unicodedata.normalize("NFKC", str(value)))
     if whole := _WHOLE_NUMBER.fullmatch(text):
         text = whole[1]
     return _SYNONYMS.get(text, text)
@@ -66,10 +68,10 @@ class Column:
                 f"{self._file}, row {row}: the column {self._name!r} holds {quote(value)}. "
                 "Give one word or number."
             )
-        missing = value is None or (isinstance(value, float) and math.isnan(value))
-        if missing or not (text := str(value).strip()):
+        text = "" if value is None else str(value).strip()
+        if not text or text.lower() in _MISSING:
             raise MasksweepError(
-                f"{self._file}, row {row}: the column {self._name!r} is blank. "
-                "Fill it in, or remove the row."
+                f"{self._file}, row {row}: the column {self._name!r} is blank"
+                f"{f' ({text})' if text else ''}. Fill it in, or remove the row."
             )
         return text

@@ -25,17 +25,19 @@ class Picture(NamedTuple):
     file: Path
     where: str  # how a message begins
     digest: str  # of the file's bytes
+    size: tuple[int, int]
 
     @classmethod
     def at(cls, file: Path, where: str) -> "Picture":
         """Checks the file as cheaply as its format allows."""
         with _opened(file, where) as (image, digest):
+            size = image.size
             if image.format == "PNG":
                 image.verify()
             else:
                 image.draft(None, (1, 1))
                 image.load()
-        return cls(file, where, digest)
+        return cls(file, where, digest, size)
 
     def load(self, side: int) -> np.ndarray:
         with self.open() as image:
