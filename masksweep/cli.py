@@ -74,13 +74,18 @@ def status(directory: Directory) -> None:
 
 
 @app.command()
-def report(directory: Directory) -> None:
+def report(
+    directory: Directory,
+    all_figures: Annotated[
+        bool, typer.Option("--all-figures", help="In a large study, draw every experiment.")
+    ] = False,
+) -> None:
     """Write DIR/report.html and the figures."""
     from masksweep.analysis.report import write_report
     from masksweep.results import load
     from masksweep.store.folder import Folder
 
-    print(write_report(load(directory), Folder(directory)))
+    print(write_report(load(directory), Folder(directory), all_figures))
 
 
 @app.command()
@@ -96,6 +101,19 @@ def data(
     from masksweep.study.loading import data_settings, parse_overrides
 
     preview(task, data_settings(task, parse_overrides(assignments or ())), out)
+
+
+@app.command()
+def submit(
+    study: Study,
+    address: Annotated[str, typer.Option(metavar="URL", help="The Ray dashboard's address.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A shared folder, or a URI.")],
+    assignments: Assignments = None,
+) -> None:
+    """Start a study as a Ray job that outlives this shell."""
+    from masksweep.sweep import submission
+
+    submission.submit(study, address.rstrip("/"), out, assignments or [], print)
 
 
 def main() -> None:

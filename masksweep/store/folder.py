@@ -35,9 +35,10 @@ def locate(out: str | os.PathLike[str]) -> str:
 
 
 class Folder:
-    """An operation that fails is tried again for `patience` seconds, in case the store is back."""
+    """With `patience`, the folder is known to exist, and a store that is full or away gets that
+    many seconds to come back."""
 
-    def __init__(self, out: str | os.PathLike[str], patience: float = 0) -> None:
+    def __init__(self, out: str | os.PathLike[str], patience: float | None = None) -> None:
         self.location = locate(out)
         self.patience = patience
         if "://" in self.location:
@@ -59,10 +60,16 @@ class Folder:
     def read(self, name: str) -> bytes | None:
         """The file's content, or None where there is no such file."""
 
+        path = f"{self._root}/{name}"
+
         def read_whole() -> bytes | None:
             try:
-                with self._files.open_input_file(f"{self._root}/{name}") as file:
-                    return file.read()
+                while True:
+                    with self._files.open_input_file(path) as file:
+                        content = file.read()
+                    # An object store gives size and content apart, and the file may change between.
+                    if self.is_local or self._files.get_file_info(path).size == len(content):
+                        return content
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
@@ -105,9 +112,11 @@ class Folder:
             partial.unlink(missing_ok=True)
 
     def _attempt(self, action: str, operation: Callable[[], T]) -> T:
-        deadline = time.monotonic() + self.patience
+        deadline = time.monotonic() + (self.patience or 0)
         while True:
             try:
+                if self.patience is not None and "://" not in self.location:
+                    Path(self.location).stat()  # or a write would make it anew, under a lost mount
                 return operation()
             except OSError as error:
                 if time.monotonic() >= deadline:

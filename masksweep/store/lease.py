@@ -25,7 +25,7 @@ EXPIRY_SECONDS = 60.0
 class Lease:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._name = f"leases/{uuid.uuid4().hex}.json"
+        self.name = f"leases/{uuid.uuid4().hex}.json"
         self._released = threading.Event()
         self._taken = False
         self._keeper = threading.Thread(target=self._keep, daemon=True)
@@ -34,8 +34,8 @@ class Lease:
         for name in _names(self._folder):
             self._outlast(name)
         self._renew()
-        if _names(self._folder) != [self._name]:
-            self._folder.remove(self._name)
+        if _names(self._folder) != [self.name]:
+            self._folder.remove(self.name)
             raise MasksweepError(f"Another study is starting in {self._folder.location}.")
         self._keeper.start()
         return self
@@ -44,7 +44,7 @@ class Lease:
         self._released.set()
         self._keeper.join()
         try:
-            Folder(self._folder.location).remove(self._name)
+            Folder(self._folder.location).remove(self.name)
         except StoreError:
             return  # the store is away, and the lease will expire
 
@@ -86,14 +86,14 @@ class Lease:
             "started": _age_at_start(psutil.Process()),
             "renewed": now,
         }
-        self._folder.write(self._name, json.dumps(holder).encode())
+        self._folder.write(self.name, json.dumps(holder).encode())
         self._renewed = now
 
     def _keep(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
             try:
                 # A driver that takes over removes this file first.
-                if self._folder.read(self._name) is None and self._folder.list():
+                if self._folder.read(self.name) is None:
                     self._taken = True
                     return
                 self._renew()
@@ -105,6 +105,19 @@ def is_leased(folder: Folder) -> bool:
     """Whether a driver seems to be at work. It does not wait, and is for display only."""
     holders = filter(None, (_read(folder, name) for name in _names(folder)))
     return any(_is_recent(holder) and not _is_dead(holder) for holder in holders)
+
+
+def check_shared(location: str, lease: str, patience: float | None = None) -> None:
+    """A worker must see the driver's lease, and be able to write beside it."""
+    folder = Folder(location, patience)
+    if folder.read(lease) is None:
+        raise StoreError(
+            f"{location} is not the folder that the driver writes to. Every node must share "
+            "--out: use a network file system, or a URI such as s3://bucket/study."
+        )
+    probe = f"leases/{uuid.uuid4().hex}.probe"
+    folder.write(probe, b"")
+    folder.remove(probe)
 
 
 def _names(folder: Folder) -> list[str]:

@@ -26,3 +26,11 @@ class Progress(BaseModel):
     failures: dict[str, str] = {}  # a trial's label, and its error
     trained: int = 0  # trials that the latest run of the command carried out
     seconds_left: float | None = None
+
+    @property
+    def done(self) -> int:
+        return sum(stage.done for stage in self.stages.values())
+
+    @property
+    def total(self) -> int:
+        return sum(stage.total for stage in self.stages.values())

@@ -66,6 +66,12 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
     return study
 
 
+def named_files(source: str, overrides: Mapping[str, Any]) -> list[Path]:
+    """The study file, and the files that it names by relative paths. A preset has none."""
+    path = Path(source).expanduser()
+    return [path] if path.is_file() else []
+
+
 def default_out(study: Study) -> str:
     if "/" in study.name or study.name in (".", ".."):
         raise MasksweepError(f"The study's name {study.name!r} is no folder name. Give --out.")

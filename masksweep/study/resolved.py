@@ -1,5 +1,7 @@
 """A study with every default filled in, as the run folder records it."""
 
+from pathlib import Path
+
 from masksweep.study.settings import (
     BaseSettings,
     Control,
@@ -30,3 +32,4 @@ class Study(Section):
     experiments: list[Experiment]
     controls: list[Control]
     resources: Resources
+    code_files: tuple[Path, ...] = ()  # the user's own Python that workers import

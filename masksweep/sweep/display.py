@@ -13,6 +13,7 @@ from rich.text import Text
 from masksweep.store.progress import Progress
 from masksweep.sweep.request import Request
 
+CHECKS_PASSED = "The study, its storage and its resources are in order."
 _RUNNING_SHOWN = 8
 _REDRAW_SECONDS, _LINE_SECONDS = 1.0, 30.0
 
@@ -35,9 +36,7 @@ def duration(seconds: float) -> str:
 
 
 def headline(progress: Progress) -> str:
-    done = sum(stage.done for stage in progress.stages.values())
-    total = sum(stage.total for stage in progress.stages.values())
-    parts = [f"{done:,} of {total:,} trials done"]
+    parts = [f"{progress.done:,} of {progress.total:,} trials done"]
     if progress.running:
         parts.append(f"{len(progress.running)} running")
     if progress.failures:

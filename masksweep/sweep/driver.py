@@ -14,7 +14,7 @@ from masksweep.store.lease import Lease
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.loading import StudySource, default_out, load_study
 from masksweep.study.resolved import Study
-from masksweep.sweep.display import Display
+from masksweep.sweep.display import CHECKS_PASSED, Display
 from masksweep.sweep.inputs import Inputs
 from masksweep.sweep.ledger import Ledger
 from masksweep.sweep.placement import Placement
@@ -71,8 +71,9 @@ def _sweep(
     inputs, records = Inputs(folder), folder.read_records()
     with ExitStack() as stack:
         if Forecast.of(study, inputs, records).to_do:  # a finished study starts no Ray
-            engine = stack.enter_context(_engine(study, address, display))
-            inputs.prepare(folder, display.say)
+            engine = stack.enter_context(_engine(study, folder, lease, address, display))
+        display.say(CHECKS_PASSED)
+        inputs.prepare(folder, display.say)
         ledger = Ledger(study, folder, inputs, records, display.announce)
         lease.check()
         ledger.publish("running")
@@ -91,7 +92,9 @@ def _sweep(
 
 
 @contextmanager
-def _engine(study: Study, address: str | None, display: Display) -> Iterator[Engine]:
+def _engine(
+    study: Study, folder: RunFolder, lease: Lease, address: str | None, display: Display
+) -> Iterator[Engine]:
     if address == NO_RAY:
         from masksweep.sweep import inline
 
@@ -99,8 +102,11 @@ def _engine(study: Study, address: str | None, display: Display) -> Iterator[Eng
         return
     from masksweep.sweep import cluster, tuner
 
-    with cluster.connected(address, display.say):
-        yield partial(tuner.run_trials, placement=Placement(study, cluster.node_shapes()))
+    with cluster.connected(address, study.code_files, display.say) as is_own:
+        placement = Placement(study, cluster.node_shapes(may_scale=not is_own))
+        if not is_own:
+            cluster.check_storage(folder.location, lease.name)
+        yield partial(tuner.run_trials, placement=placement, lease=lease.name)
 
 
 def _train(ledger: Ledger, engine: Engine, lease: Lease, display: Display) -> None:

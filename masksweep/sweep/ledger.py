@@ -95,6 +95,12 @@ class Ledger:
         self.plan.answer(request, record)
         self._announce(request, None)
 
+    @property
+    def counts(self) -> tuple[int, int]:
+        """Trials done, and in all."""
+        done, to_do = (sum(map(len, part.values())) for part in vars(self._forecast).values())
+        return done + len(self._done_since_forecast), done + to_do
+
     def _may_retry(self, flight: Flight) -> bool:
         key, reached = flight.request.key, epochs_in(flight.history)
         # A long trial on spot machines may be cut off often, and still be getting on.
@@ -178,9 +184,7 @@ def _share_done(flight: Flight) -> float:
 
 
 def _size(request: Request) -> float:
-    data = request.experiment.data
-    is_mask = "subroutine" in request.labels
-    return request.epochs * ((is_mask and data.mask_train) or data.train) + data.partition_test
+    return request.epochs * request.train_problems + request.experiment.data.partition_test
 
 
 def _kinds(request: Request) -> list[object]:

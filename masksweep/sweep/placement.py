@@ -9,6 +9,7 @@ from masksweep.study.resolved import Experiment, Study
 
 # Ray does not report a GPU's memory, so trials are packed for a small card.
 ASSUMED_GPU_GB = 16
+MOST_WAITING = 64
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Placement:
             self._check(cpus, gpus)
         slots = max(sum(_slots(node, *request) for node in self._nodes) for request in requests)
         # Enough waiting trials to refill workers at once, and to make an autoscaler grow.
-        self.queue_length = min(max(slots, 2), 64)
+        self.queue_length = min(max(slots, 2), MOST_WAITING)
 
     def per_trial(self, experiment: Experiment) -> tuple[int, float]:
         cpus, gpus = self._resources.cpus_per_trial, self._resources.gpus_per_trial
@@ -40,7 +41,7 @@ class Placement:
             needed_gb = max(2, needed_gb * (experiment.data.image_size / 128) ** 2)
         if gpus == "auto":
             sharers = min(4, 2 ** max(0, math.floor(math.log2(ASSUMED_GPU_GB / 2 / needed_gb))))
-            gpus = 1 / sharers if any(node.gpus for node in self._nodes) else 0
+            gpus = 1 / sharers if any(0 < node.gpus < math.inf for node in self._nodes) else 0
         if cpus == "auto":
             # One core a trial wastes least, so take more only to keep trials within memory.
             shares = [
@@ -69,4 +70,6 @@ class Placement:
 
 
 def _slots(node: NodeShape, cpus: int, gpus: float) -> int:
-    return node.count * int(min(node.cpus // cpus, node.gpus // gpus if gpus else math.inf))
+    return node.count * int(
+        min(node.cpus / cpus, node.gpus / gpus if gpus else math.inf, MOST_WAITING)
+    )

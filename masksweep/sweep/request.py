@@ -51,6 +51,11 @@ class Request:
         return self.work.epochs if isinstance(self.work, TrainingWork) else 0
 
     @property
+    def train_problems(self) -> int:
+        data = self.experiment.data
+        return ("subroutine" in self.labels and data.mask_train) or data.train
+
+    @property
     def label(self) -> str:
         settings = [
             f"{_SHORT.get(name, name)}={value:.3g}"

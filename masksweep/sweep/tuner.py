@@ -15,6 +15,7 @@ from masksweep.store.records import Record
 from masksweep.sweep.environment import environment
 from masksweep.sweep.failures import WorkerDied
 from masksweep.sweep.ledger import Flight, Ledger
+from masksweep.sweep.metrics import Metrics
 from masksweep.sweep.placement import Placement
 from masksweep.trainables.tune import Assignment, Report, Worker
 
@@ -22,9 +23,9 @@ from masksweep.trainables.tune import Assignment, Report, Worker
 class PlanSearcher(Searcher):
     """Hands out each request as soon as what it depends on is done."""
 
-    def __init__(self, ledger: Ledger, placement: Placement) -> None:
+    def __init__(self, ledger: Ledger, placement: Placement, lease: str) -> None:
         super().__init__()
-        self.ledger, self._placement = ledger, placement
+        self.ledger, self._placement, self._lease = ledger, placement, lease
         # Tune swallows errors from its hooks for ended trials, so those only leave word here.
         self.ended: dict[str, Record | Exception] = {}
 
@@ -35,12 +36,14 @@ class PlanSearcher(Searcher):
         self.ledger.flights[trial_id] = Flight(request)
         resources, folder = self.ledger.study.resources, self.ledger.folder
         cpus, gpus = self._placement.per_trial(request.experiment)
+        done, total = self.ledger.counts
         assignment = Assignment(
-            label=request.label,
+            label=f"{self.ledger.study.name} ({done} of {total} done): {request.label}",
             work=request.work,
             cpus=cpus,
             gpus=gpus,
             location=folder.location,
+            lease=self._lease,
             store_patience=folder.patience,
             cache_gb=resources.cache_gb,
             checkpoint_seconds=resources.checkpoint_seconds,
@@ -90,6 +93,7 @@ class PruningScheduler(FIFOScheduler):
 class _Watch(tune.Callback):
     def __init__(self, searcher: PlanSearcher, tick: Callable[[], None]) -> None:
         self._searcher, self._tick = searcher, tick
+        self._metrics = Metrics(searcher.ledger)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._searcher.ledger.flights[trial.trial_id].started = True
@@ -108,6 +112,7 @@ class _Watch(tune.Callback):
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self._searcher.settle()
         self._tick()
+        self._metrics.export_if_due()
 
     __getstate__ = PlanSearcher.__getstate__
 
@@ -116,9 +121,10 @@ def run_trials(
     ledger: Ledger,
     tick: Callable[[], None],
     placement: Placement,
+    lease: str,
 ) -> None:
     """Run until the plan is complete, or `tick`, which is called throughout, raises."""
-    searcher = PlanSearcher(ledger, placement)
+    searcher = PlanSearcher(ledger, placement, lease)
     settings = {
         "RAY_AIR_NEW_OUTPUT": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

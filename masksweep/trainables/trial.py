@@ -1,10 +1,11 @@
 """Carrying out one piece of work, an epoch at a time, with checkpoints. It needs no Ray."""
 
 import math
+import os
 import pkgutil
-import socket
 import time
 
+import psutil
 from safetensors import SafetensorError
 
 from masksweep.store import tensor_files
@@ -67,7 +68,9 @@ class Trial:
             self.seconds,
             provenance={
                 "work": self.work.describe(),
-                "host": socket.gethostname(),
+                "host": self._workspace.host,
+                "process": os.getpid(),
+                "memory_bytes": psutil.Process().memory_info().rss,
                 "device": self._workspace.device.type,
                 "resumed_at": self.resumed_at,
             },

@@ -8,8 +8,9 @@ import ray
 from ray import tune
 
 from masksweep.errors import StoreError
+from masksweep.store.lease import check_shared
 from masksweep.store.node_cache import NodeCache
-from masksweep.store.records import History, Record
+from masksweep.store.records import History, Record, epochs_in
 from masksweep.store.run_folder import RunFolder
 from masksweep.trainables.work import Work
 
@@ -25,7 +26,8 @@ class Assignment:
     cpus: int = field(repr=False)
     gpus: float = field(repr=False)
     location: str = field(repr=False)
-    store_patience: float = field(repr=False)
+    lease: str = field(repr=False)
+    store_patience: float | None = field(repr=False)
     cache_gb: float | Literal["auto"] = field(repr=False)
     checkpoint_seconds: float = field(repr=False)
 
@@ -59,8 +61,12 @@ class Worker(tune.Trainable):
         """One epoch. Checkpoints go to the run folder, so Tune's own are never used."""
         try:
             self._trial = trial = self._trial or self._begin()
+            # The dashboard shows a worker's process title. An actor's name is fixed at its start.
+            epoch = epochs_in(trial.history) + 1
+            ray._raylet.setproctitle(f"ray::{self._assignment.label}, epoch {epoch}")
             record = trial.step()
         except StoreError as error:
+            self._trial = None
             return {"report": Report(store_error=str(error)), "done": True}
         if record:
             self._trial = None
@@ -72,11 +78,14 @@ class Worker(tune.Trainable):
         from masksweep.trainables.workspace import Workspace, prepare_process
 
         assignment = self._assignment
+        print(assignment.label, flush=True)  # for the actor's log in the dashboard
         if self._workspace is None:
+            check_shared(assignment.location, assignment.lease, assignment.store_patience)
             prepare_process(assignment.cpus)
             self._workspace = Workspace(
                 RunFolder(assignment.location, assignment.store_patience),
                 NodeCache(cache_directory(), assignment.cache_gb),
                 device=None if assignment.gpus else "cpu",
+                node=ray.get_runtime_context().get_node_id()[:8],
             )
         return Trial(assignment.work, self._workspace, assignment.checkpoint_seconds)

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import socket
 
 import numpy as np
 import torch
@@ -30,8 +31,11 @@ def prepare_process(threads: int) -> None:
 
 
 class Workspace:
-    def __init__(self, folder: RunFolder, cache: NodeCache, device: str | None = None) -> None:
+    def __init__(
+        self, folder: RunFolder, cache: NodeCache, device: str | None = None, node: str = ""
+    ) -> None:
         self.folder, self.cache = folder, cache
+        self.host = f"{socket.gethostname()} {node}".strip()
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._network: FrozenNetwork | None = None
         self._feeds: dict[tuple[str, int], Feed] = {}

@@ -15,16 +15,16 @@ base:
   seeds: [0, 1, 2]
   lr: [2e-3]
   batch_size: [16]
-  epochs: 9               # accuracy can rest near 0.75, with one subroutine learned, for a while
-  patience: 9
+  epochs: 11              # accuracy can rest near 0.75, with one subroutine learned, for a while
+  patience: 11
 
 masks:
   lr: [0.01]
-  init: [0.1, 0.05]
+  init: [0.1]
   start: [all, last_two]
-  penalty: [2e-5]
+  penalty: [1e-4, 2e-4]
   epochs: 8
   batch_size: 32
-  repeats: 3
+  repeats: 2
 
 controls: [random_network, random_mask]

@@ -1,0 +1,108 @@
+"""Starting a study as a Ray job, which outlives the shell."""
+
+import logging
+import os
+import re
+import shlex
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import requests
+from ray.exceptions import AuthenticationError
+from ray.job_submission import JobStatus, JobSubmissionClient
+
+from masksweep.errors import MasksweepError
+from masksweep.store.folder import locate
+from masksweep.study.loading import load_study, named_files, parse_overrides
+from masksweep.sweep.bundle import bundle
+from masksweep.sweep.cluster import refused_token, require_listening
+from masksweep.sweep.display import CHECKS_PASSED
+from masksweep.sweep.environment import environment
+
+WATCH_SECONDS = 120
+_EXPECTED = "the dashboard's address, such as http://127.0.0.1:8265"
+
+
+def submit(
+    study: str, address: str, out: str, assignments: Sequence[str], say: Callable[[str], None]
+) -> str:
+    """Returns the job's id, once it has passed its checks."""
+    overrides = parse_overrides(assignments)
+    name = load_study(study, overrides).name
+    if "://" in out:
+        out = locate(out)
+    elif not Path(out).is_absolute():
+        raise MasksweepError(
+            f"--out {out} would vanish with the job's temporary folder. Give an absolute path on "
+            "storage that every node shares, or a URI such as s3://bucket/study."
+        )
+    client = _client(address)
+    files = _places(named_files(study, overrides))
+    options = ["--out", out, *(part for a in assignments for part in ("--set", a))]
+    shipped = str(next(iter(files), study))
+    with bundle(files) as directory:
+        job = client.submit_job(
+            entrypoint=shlex.join(
+                ["python", "-m", "masksweep", "run", shipped, *options, "--address", "auto"]
+            ),
+            submission_id=f"masksweep-{re.sub(r'[^A-Za-z0-9]+', '-', name)}-{uuid.uuid4().hex[:6]}",
+            metadata={"study": name, "out": out},
+            runtime_env={
+                "working_dir": str(directory),
+                # Long enough for a stopped driver to publish its tables and free its lease.
+                "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": "30"},
+            },
+        )
+    say(f"Submitted {job}. Waiting for its checks; it goes on if you leave.")
+    _await_checks(client, job)
+    commands = {
+        "Follow": ["ray", "job", "logs", job, "--address", address, "--follow"],
+        "Status": ["masksweep", "status", out],
+        "Stop": ["ray", "job", "stop", job, "--address", address],
+        "Resume": ["masksweep", "submit", study, "--address", address, *options],
+    }
+    say(f"Watch:  {address}/#/jobs/{job}")
+    for purpose, command in commands.items():
+        say(f"{purpose + ':':<7} {shlex.join(command)}")
+    return job
+
+
+def _client(address: str) -> JobSubmissionClient:
+    if not address.startswith(("http://", "https://")):
+        raise MasksweepError(f"--address is {address}, but it should be {_EXPECTED}.")
+    require_listening(address, _EXPECTED)
+    for noisy in ("ray.dashboard.modules.dashboard_sdk", "ray._private.runtime_env.packaging"):
+        logging.getLogger(noisy).setLevel(logging.ERROR)
+    try:
+        # Otherwise an address in the environment would win over the one given.
+        with environment({"RAY_API_SERVER_ADDRESS": address}):
+            client = JobSubmissionClient(address, timeout=60)
+        client.list_jobs()
+    except AuthenticationError:
+        raise refused_token(address) from None
+    except (OSError, RuntimeError, ValueError, KeyError, requests.RequestException):
+        raise MasksweepError(f"No Ray dashboard answers at {address}. Give {_EXPECTED}.") from None
+    return client
+
+
+def _places(files: list[Path]) -> dict[Path, Path]:
+    """Where each file lies in the bundle, so that paths between them still hold."""
+    if not files:
+        return {}
+    absolute = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 (links stay links)
+    root = os.path.commonpath([file.parent for file in absolute])
+    return {"study" / file.relative_to(root): file for file in absolute}
+
+
+def _await_checks(client: JobSubmissionClient, job: str) -> None:
+    deadline = time.monotonic() + WATCH_SECONDS
+    while time.monotonic() < deadline:
+        info, log = client.get_job_info(job), client.get_job_logs(job)
+        if CHECKS_PASSED in log:
+            return
+        if info.status in (JobStatus.FAILED, JobStatus.STOPPED):
+            cause = log.rpartition("Error: ")[2].strip() or info.message
+            raise MasksweepError(f"The job {job} did not start: {cause}")
+        time.sleep(1)
