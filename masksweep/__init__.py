@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 from masksweep.errors import MasksweepError
 
 if TYPE_CHECKING:
+    from masksweep.masks.masker import Masker
     from masksweep.results import Results, load
     from masksweep.sweep.driver import run
 
 # Imported on first use, so that `--help` and reading results stay quick.
-_MODULE_OF = {"Results": "results", "load": "results", "run": "sweep.driver"}
+_MODULE_OF = {
+    "Masker": "masks.masker",
+    "Results": "results",
+    "load": "results",
+    "run": "sweep.driver",
+}
 
-__all__ = ["MasksweepError", "Results", "load", "run"]
+__all__ = ["Masker", "MasksweepError", "Results", "load", "run"]
 
 
 def __getattr__(name: str) -> Any:

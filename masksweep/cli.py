@@ -90,7 +90,7 @@ def report(
 
 @app.command()
 def data(
-    task: Annotated[str, typer.Argument(help="Such as inside_contact.")],
+    task: Annotated[str, typer.Argument(help="Such as inside_contact, or a study file.")],
     out: Annotated[
         Path | None, typer.Option(help="The sheet of images. [default: TASK.png]")
     ] = None,
@@ -98,9 +98,10 @@ def data(
 ) -> None:
     """Show a task's sample problems, and check it for shortcuts."""
     from masksweep.datasets.preview import preview
-    from masksweep.study.loading import data_settings, parse_overrides
+    from masksweep.study.loading import experiment_with, parse_overrides
 
-    preview(task, data_settings(task, parse_overrides(assignments or ())), out)
+    found = experiment_with(task, parse_overrides(assignments or ()))
+    preview(found.builtin_task or found.task, found.data, out, found.own_task)
 
 
 @app.command()

@@ -2,10 +2,12 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from masksweep import user_code
 from masksweep.errors import MasksweepError
 from masksweep.store.lease import is_leased
 from masksweep.store.progress import Progress
@@ -38,14 +40,17 @@ class Results:
         sizes = f"{len(self.candidates):,} candidates, {len(self.runs):,} runs"
         return f"Results({self.location!r}: {sizes})"
 
-    def subnetwork(self, id: str) -> "Encoder":
-        """A candidate's or a run's subnetwork, as a torch module that embeds a list of items."""
-        self._row(id)
-        return self._restore(id, None)
+    def subnetwork(self, id: str, code: str | os.PathLike[str] | None = None) -> "Encoder":
+        """A candidate's or a run's subnetwork, as a torch module that embeds a list of items.
 
-    def ablated(self, id: str) -> "Encoder":
+        A model written in Python is built only if `code` gives the folder of its study file.
+        """
+        self._row(id)
+        return self._restore(id, None, code)
+
+    def ablated(self, id: str, code: str | os.PathLike[str] | None = None) -> "Encoder":
         """The model without that subnetwork, ablated as in the tables."""
-        return self._restore(id, self._row(id).ablation)
+        return self._restore(id, self._row(id).ablation, code)
 
     def _row(self, id: str) -> pd.Series:
         for table in (self.runs, self.candidates):
@@ -55,12 +60,15 @@ class Results:
                 return row
         raise MasksweepError(f"There is no trial {id!r}. Take an id from `runs` or `candidates`.")
 
-    def _restore(self, id: str, ablation: str | None) -> "Encoder":
+    def _restore(
+        self, id: str, ablation: str | None, code: str | os.PathLike[str] | None
+    ) -> "Encoder":
         if self.location is None:
             raise MasksweepError("These tables have no run folder. Open one with masksweep.load.")
         from masksweep.trainables.networks import restore  # reading tables needs no torch
 
-        return restore(RunFolder(self.location), id, ablation)
+        with user_code.trusting(None if code is None else Path(code)):
+            return restore(RunFolder(self.location), id, ablation)
 
 
 def load(out: str | os.PathLike[str]) -> Results:

@@ -22,6 +22,9 @@ from masksweep.identity import fingerprint
 # By module name: its file, or the folder of a package that has no __init__.py.
 Modules = dict[str, Path]
 
+# Where a model's modules lie. Only a run, or a user who asks for it, sets this.
+trusted_root: Path | None = None
+
 
 def resolve(path: str, root: Path) -> object:
     """The object that `path` names, as its files read now. `root` is the study file's folder."""
@@ -38,6 +41,17 @@ def resolve(path: str, root: Path) -> object:
             )
         found = getattr(found, attribute)
     return found
+
+
+@contextmanager
+def trusting(root: Path | None) -> Iterator[None]:
+    """Models may be built by the code in this folder meanwhile."""
+    global trusted_root
+    before, trusted_root = trusted_root, root
+    try:
+        yield
+    finally:
+        trusted_root = before
 
 
 def code_files(path: str, root: Path) -> list[Path]:

@@ -9,6 +9,7 @@ from masksweep.store.node_cache import NodeCache
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
 from masksweep.study.loading import load_study
+from masksweep.study.settings import Resources
 from masksweep.sweep.inputs import Inputs
 from masksweep.sweep.plan import Forecast, Plan
 from masksweep.trainables.trial import Trial
@@ -80,5 +81,5 @@ class Bench:
             request = self.plan.take()
             self.plan.answer(request, self.trial(request.work).run())
 
-    def trial(self, work, **options):
-        return Trial(work, self.workspace, **options)
+    def trial(self, work, **resources):
+        return Trial(work, self.workspace, Resources(**resources))

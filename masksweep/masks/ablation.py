@@ -4,6 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from masksweep.masks.units import Units
+
 Mask = dict[str, Tensor]
 
 
@@ -24,13 +26,16 @@ def ablate(
     }
 
 
-def random_mask(mask: Mask, eligible: Mask, seed: int) -> Mask:
-    """As many weights in each tensor as `mask` keeps, drawn from the eligible ones."""
+def random_mask(mask: Mask, pool: Mask, units: dict[str, Units], seed: int) -> Mask:
+    """As many units in each tensor as `mask` keeps, drawn from the pool, or all that it has."""
     rng = np.random.default_rng(seed)
     drawn = {}
     for name, kept in mask.items():
-        pool = np.flatnonzero(eligible[name].cpu().numpy())
-        chosen = np.zeros(kept.numel(), dtype=bool)
-        chosen[rng.choice(pool, int(kept.sum()), replace=False, shuffle=False)] = True
-        drawn[name] = torch.from_numpy(chosen).view(kept.shape).to(kept.device)
+        by_unit = units[name].total(pool[name]) > 0
+        available = np.flatnonzero(by_unit.cpu().numpy())
+        count = min(int(units[name].total(kept).count_nonzero()), len(available))
+        chosen = np.zeros(by_unit.numel(), dtype=bool)
+        chosen[rng.choice(available, count, replace=False, shuffle=False)] = True
+        by_unit = torch.from_numpy(chosen).view(by_unit.shape).to(kept.device)
+        drawn[name] = units[name].spread(by_unit, kept) & pool[name]
     return drawn

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from masksweep.masks.methods import ContinuousSparsification
+from masksweep.masks.methods import Method
+from masksweep.masks.units import Units
 
 
 class MaskLearner:
-    """Learns one score per weight.
+    """Learns a score for each unit of the weights named in `units`.
 
     Compute a loss with `masked` in place of the weights, and hand it to `step`. Autograd stops at
     the masked weights; the rest of the update works in place on flat buffers.
@@ -16,50 +17,69 @@ class MaskLearner:
     def __init__(
         self,
         weights: dict[str, Tensor],
-        method: ContinuousSparsification,
+        units: dict[str, Units],
+        method: Method,
         lr: float,
         init: float,
         penalty: float,
     ) -> None:
-        self.method, self.penalty = method, penalty
-        self._weights = {name: weight.detach() for name, weight in weights.items()}
-        self.masked = {name: torch.empty_like(w).requires_grad_() for name, w in weights.items()}
-        size = sum(weight.numel() for weight in weights.values())
-        self.scores = next(iter(weights.values())).new_full((size,), init)
+        self.method, self._units = method, units
+        self._weights = {name: weights[name].detach() for name in units}
+        self.masked = {n: torch.empty_like(w).requires_grad_() for n, w in self._weights.items()}
+        self._shapes = {name: units[name].shape(weight) for name, weight in self._weights.items()}
+        size = sum(shape.numel() for shape in self._shapes.values())
+        self.scores = next(iter(self._weights.values())).new_full((size,), init)
         self.scores.grad = self._gradient = torch.empty_like(self.scores)
         self._soft = torch.empty_like(self.scores)
-        self._soft_parts = self.split(self._soft)
-        self._gradient_parts = self.split(self._gradient)
+        self._soft_parts, self._gradient_parts = self.split(self._soft), self.split(self._gradient)
+        self._penalty: Tensor | float = penalty
+        if any(unit.axis is not None for unit in units.values()):
+            # A unit costs as much as its weights, so that a penalty means the same for every unit.
+            self._penalty = torch.empty_like(self.scores)
+            for name, part in self.split(self._penalty).items():
+                part.fill_(penalty * self._weights[name].numel() / part.numel())
         self.optimizer = torch.optim.Adam([self.scores], lr=lr, fused=True)
         self.anneal(0)
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
-        """Views of a flat buffer, laid out like the weights."""
-        parts = flat.split([weight.numel() for weight in self._weights.values()])
+        """Views of a flat buffer by weight. With a score per value, they lie as the weights do."""
+        parts = flat.split([shape.numel() for shape in self._shapes.values()])
         return {
-            name: part.as_strided(masked.shape, masked.stride())
-            for (name, masked), part in zip(self.masked.items(), parts, strict=True)
+            name: part.as_strided(shape, masked.stride())
+            if shape == masked.shape
+            else part.view(shape)
+            for (name, masked), shape, part in zip(
+                self.masked.items(), self._shapes.values(), parts, strict=True
+            )
         }
 
-    def anneal(self, progress: float) -> None:
-        """Move to this share of the schedule, from 0 to 1."""
-        self.method.anneal(progress)
-        self._refresh()
+    def anneal(self, progress: float, seed: int = 0) -> None:
+        """Move to this share of the schedule, from 0 to 1. The seed is for a method's noise."""
+        self.method.anneal(progress, seed)
+        self.refresh()
 
     def step(self, loss: Tensor) -> None:
         """One step of Adam on the loss plus the penalty."""
         gradients = torch.autograd.grad(loss, list(self.masked.values()), materialize_grads=True)
         for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
-            torch.mul(gradient, weight, out=self._gradient_parts[name])
-        self.method.chain(self._gradient, self.scores, self._soft, self.penalty)
+            if self._units[name].axis is None:
+                torch.mul(gradient, weight, out=self._gradient_parts[name])
+            else:
+                self._gradient_parts[name].copy_(self._units[name].total(gradient * weight))
+        self.method.chain(self._gradient, self.scores, self._soft, self._penalty)
         self.optimizer.step()
-        self._refresh()
+        self.refresh()
 
     def hard_mask(self) -> dict[str, Tensor]:
-        return self.split(self.method.hard_mask(self.scores))
+        kept = self.split(self.scores > 0)
+        return {n: self._units[n].spread(kept[n], weight) for n, weight in self._weights.items()}
 
     @torch.no_grad()
-    def _refresh(self) -> None:
-        self.method.soft_mask(self.scores, out=self._soft)
+    def refresh(self, training: bool = True) -> None:
+        """Bring `masked` up to date with the scores. Outside training, a method adds no noise."""
+        self.method.soft_mask(self.scores, self._soft, training)
         for name, weight in self._weights.items():
-            torch.mul(weight, self._soft_parts[name], out=self.masked[name])
+            grouped = self._units[name].grouped
+            torch.mul(
+                grouped(weight), self._soft_parts[name], out=grouped(self.masked[name].detach())
+            )

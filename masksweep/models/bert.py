@@ -1,18 +1,15 @@
 """Stock BERT, whose embedding is the last state of [CLS]."""
 
-import json
 import string
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers import BertConfig, BertModel, BertTokenizer
 
-from masksweep.errors import MasksweepError
 from masksweep.models import hub
 from masksweep.models.encoder import (
     Batch,
@@ -22,27 +19,27 @@ from masksweep.models.encoder import (
     Weights,
     beside,
     first_rows,
+    pad,
     positions,
 )
-from masksweep.study.settings import DataSettings
+from masksweep.models.text import TextReader
 
 
 class Bert(Encoder):
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        self.tokenizer = Tokenizer.from_str(blueprint["tokenizer"])
-        self.network = BertModel(BertConfig(**blueprint["config"]), add_pooling_layer=False)
+        config = BertConfig(**blueprint["config"])
+        self.network = BertModel(config, add_pooling_layer=False)
+        self.reader = TextReader(blueprint["tokenizer"], config.max_position_embeddings)
 
     @classmethod
-    def source(
-        cls, arguments: dict[str, Any], data: DataSettings, texts: Sequence[str]
-    ) -> tuple[Blueprint, Weights]:
+    def source(cls, arguments: dict[str, Any], sample: Items) -> tuple[Blueprint, Weights]:
         if name := arguments.get("pretrained"):
             network = hub.load_model(BertModel, name, add_pooling_layer=False)
-            config, tokenizer = network.config, hub.load_tokenizer(BertTokenizer, name)
+            config, tokenizer = network.config, hub.load(BertTokenizer, name)
             weights = network.state_dict(prefix="network.")
         else:
-            tokenizer, weights = _whole_word_tokenizer(texts), {}
+            tokenizer, weights = _whole_word_tokenizer(list(map(str, sample))), {}
             config = BertConfig(
                 vocab_size=len(tokenizer),
                 num_hidden_layers=arguments["layers"],
@@ -50,31 +47,18 @@ class Bert(Encoder):
                 intermediate_size=4 * arguments["width"],
                 num_attention_heads=arguments["heads"],
             )
-        config.hidden_dropout_prob = config.attention_probs_dropout_prob = 0.0
-        settings = json.loads(config.to_json_string())
-        del settings["transformers_version"]
-        return {"config": settings, "tokenizer": tokenizer.backend_tokenizer.to_str()}, weights
+        definition = tokenizer.backend_tokenizer.to_str()
+        return {"config": hub.settings_of(config), "tokenizer": definition}, weights
 
     @property
     def stages(self) -> list[list[nn.Module]]:
         return [[layer] for layer in self.network.encoder.layer]
 
     def encode(self, items: Items) -> Batch:
-        tokens = [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(items))]
-        lengths = np.array([len(ids) for ids in tokens])
-        if lengths.max() > (limit := self.network.config.max_position_embeddings):
-            text = str(items[lengths.argmax()])
-            raise MasksweepError(
-                f"The text {text[:40]!r}... has {lengths.max()} tokens, and the model takes "
-                f"{limit}. Shorten it."
-            )
-        return Batch(torch.from_numpy(np.concatenate(tokens)), lengths)
+        return self.reader.encode(items)
 
     def forward(self, items: Items) -> Tensor:
-        batch = self.encode(items).to(self.device)
-        assert batch.lengths is not None
-        real = beside(np.arange(batch.lengths.max()) < batch.lengths[:, None], batch.values)
-        padded = torch.zeros_like(real, dtype=torch.long).masked_scatter(real, batch.values)
+        padded, real = pad(self.encode(items).to(self.device))
         return self.network(input_ids=padded, attention_mask=real).last_hidden_state[:, 0]
 
     def run_stage(self, stage: int, batch: Batch) -> Batch:

@@ -1,9 +1,11 @@
 """The built-in models by name. Importing this loads neither torch nor any weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from masksweep.datasets.catalogue import Input
+from masksweep.errors import MasksweepError
 
 
 @dataclass(frozen=True)
@@ -11,7 +13,7 @@ class ModelEntry:
     input: Input
     family: str  # import path of the Encoder subclass
     arguments: dict[str, Any]
-    depth: int  # how many stages it has
+    stages: Sequence[str]  # their names; for a user's model, empty until it has been prepared
     parameters: int  # rounded; this and the next two only size disks and trials
     maskable: int
     trial_gb: float
@@ -19,10 +21,29 @@ class ModelEntry:
     simclr: bool = False
     least_image_size: int = 32
     patch_size: int = 1
+    checkpoints: Sequence[tuple[str, str]] = ()  # each one's digest and path
+    locations: dict[str, str] = field(default_factory=dict)  # paths, which no id depends on
 
-    def start_stage(self, start: str) -> int:
-        """The index of the first masked stage."""
-        return {"all": 0, "last_two": max(self.depth - 2, 0), "last": self.depth - 1}[start]
+    @property
+    def has_weights(self) -> bool:
+        """Whether it starts from given weights, which no seed changes."""
+        return bool(self.checkpoints or self.arguments.get("pretrained"))
+
+    def start_stages(self, starts: Sequence[str]) -> dict[str, int]:
+        """Each start's first masked stage. Of two that mask the same layers, one is left."""
+        if not self.stages:
+            return {start: number for number, start in enumerate(starts)}
+        last = len(self.stages) - 1
+        named = {"all": 0, "last_two": max(last - 1, 0), "last": last}
+        known = named | {name: number for number, name in enumerate(self.stages)}
+        known |= {str(number): number % (last + 1) for number in range(-last - 1, last + 1)}
+        for start in (start for start in starts if start not in known):
+            raise MasksweepError(
+                f"masks.start: the model has no stage {start!r}. Choose from all, last_two, last, "
+                f"an index from 0 to {last}, or {', '.join(self.stages)}."
+            )
+        chosen = {known[start]: start for start in sorted(starts, reverse=True)}
+        return {chosen[number]: number for number in sorted(chosen)}
 
     def takes_image_size(self, size: int) -> bool:
         return size >= self.least_image_size and size % self.patch_size == 0
@@ -33,6 +54,10 @@ class ModelEntry:
         return f"at least {self.least_image_size}{multiple}"
 
 
+def _numbered(layers: int) -> tuple[str, ...]:
+    return tuple(f"layer.{number}" for number in range(layers))
+
+
 def _bert(layers: int, width: int, pretrained: bool, trial_gb: float) -> ModelEntry:
     heads, maskable = width // 64, 12 * layers * width**2
     shape = {"layers": layers, "width": width, "heads": heads}
@@ -41,7 +66,7 @@ def _bert(layers: int, width: int, pretrained: bool, trial_gb: float) -> ModelEn
         "text",
         "masksweep.models.bert:Bert",
         hub if pretrained else shape,
-        depth=layers,
+        stages=_numbered(layers),
         parameters=maskable + width * (31_000 if pretrained else 800),
         maskable=maskable,
         trial_gb=trial_gb,
@@ -54,7 +79,7 @@ def _resnet(variant: str, depth: int, weights: int, trial_gb: float, least: int)
         "image",
         "masksweep.models.resnet:ResNet",
         {"variant": variant},
-        depth=depth,
+        stages=("stem", *(f"layer{number}" for number in range(1, depth))),
         parameters=weights,
         maskable=weights,
         trial_gb=trial_gb,
@@ -67,7 +92,7 @@ def _planted(modular: bool) -> ModelEntry:
         "symbol",
         "masksweep.models.planted:Planted",
         {"modular": modular},
-        depth=3,
+        stages=_numbered(3),
         parameters=3700,
         maskable=3600,
         trial_gb=0.5,
@@ -93,7 +118,7 @@ MODELS: dict[str, ModelEntry] = {
         "image",
         "masksweep.models.vit:Vit",
         {},
-        depth=12,
+        stages=_numbered(12),
         parameters=87_500_000,
         maskable=86_769_664,
         trial_gb=14,

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from masksweep.datasets.task import Item
-from masksweep.study.settings import DataSettings
+from masksweep.errors import MasksweepError
+from masksweep.masks.units import maskable
 
 # JSON that rebuilds a model's architecture. Its "family" is the import path of the class.
 Blueprint = dict[str, Any]
@@ -56,6 +57,15 @@ def beside(array: np.ndarray, tensor: Tensor) -> Tensor:
     return torch.from_numpy(array).to(tensor.device, non_blocking=True)
 
 
+def pad(batch: Batch) -> tuple[Tensor, Tensor]:
+    """Shape (texts, longest, ...), with zeros after each text, and which places are real."""
+    assert batch.lengths is not None
+    real = np.arange(batch.lengths.max()) < batch.lengths[:, None]
+    padded = batch.values.new_zeros(real.size, *batch.values.shape[1:])
+    padded.index_copy_(0, beside(np.flatnonzero(real), padded), batch.values)
+    return padded.unflatten(0, real.shape), beside(real, padded)
+
+
 class Encoder(nn.Module):
     """Embeds items. `forward` is the plain path through the stock model; `run` is the fast one."""
 
@@ -64,10 +74,8 @@ class Encoder(nn.Module):
         self.blueprint = blueprint
 
     @classmethod
-    def source(
-        cls, arguments: dict[str, Any], data: DataSettings, texts: Sequence[str]
-    ) -> tuple[Blueprint, Weights]:
-        """A blueprint and any pretrained weights. `texts` are the base task's training texts."""
+    def source(cls, arguments: dict[str, Any], sample: Items) -> tuple[Blueprint, Weights]:
+        """A blueprint and any pretrained weights. `sample` is from the base task's training set."""
         return dict(arguments), {}
 
     def construct(self) -> None:
@@ -77,6 +85,14 @@ class Encoder(nn.Module):
     def stages(self) -> Sequence[Sequence[nn.Module]]:
         """For each stage, the modules that a mask may cover. The head belongs to the last."""
         raise NotImplementedError
+
+    @property
+    def stage_names(self) -> list[str]:
+        return [f"layer.{number}" for number in range(len(self.stages))]
+
+    def splits_at(self, stage: int) -> bool:
+        """Whether `run` can stop before this stage, and go on from there."""
+        return True
 
     def encode(self, items: Items) -> Batch:
         """The input of the first stage, on the CPU."""
@@ -101,16 +117,7 @@ class Encoder(nn.Module):
 
     def maskable(self, start: int = 0) -> Weights:
         """The linear and convolution weights from a stage on, by parameter name."""
-        names = {parameter: name for name, parameter in self.named_parameters()}
-        return {
-            names[weight]: weight
-            for stage in self.stages[start:]
-            for part in stage
-            for module in part.modules()
-            if isinstance(module, nn.Linear | nn.Conv2d | nn.MultiheadAttention)
-            for weight in module.parameters(recurse=False)
-            if weight.ndim > 1
-        }
+        return maskable(self, [part for stage in self.stages[start:] for part in stage])
 
 
 class Suffix(nn.Module):
@@ -130,11 +137,19 @@ class Suffix(nn.Module):
         return torch.func.functional_call(self, renamed, batch, tie_weights=False)
 
 
+def family_of(path: str) -> type[Encoder]:
+    """A run folder may come from anyone, so it can name nothing but masksweep's own encoders."""
+    family = pkgutil.resolve_name(path) if path.startswith("masksweep.models.") else None
+    if not (isinstance(family, type) and issubclass(family, Encoder)):
+        raise MasksweepError(f"{path!r} is not one of masksweep's model families.")
+    return family
+
+
 def build(blueprint: Blueprint, seed: int, construct: bool = False) -> Encoder:
     """A freshly initialised encoder on the CPU. The caller's random state is left alone."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        encoder = pkgutil.resolve_name(blueprint["family"])(blueprint)
+        encoder = family_of(blueprint["family"])(blueprint)
         if construct:
             encoder.construct()
     return encoder.eval()  # in training too, because the method uses no dropout

@@ -1,7 +1,9 @@
 """Pretrained models from Hugging Face. No code of theirs is ever run."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,9 +13,9 @@ from masksweep.errors import MasksweepError
 
 
 def load_model(kind: Any, name: str, **options: Any) -> Any:
-    with _loading(name):
+    with loading(name):
         network, report = kind.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+            name, dtype=torch.float32, trust_remote_code=False, outputloading_info=True, **options
         )
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise MasksweepError(
@@ -23,13 +25,20 @@ def load_model(kind: Any, name: str, **options: Any) -> Any:
     return network
 
 
-def load_tokenizer(kind: Any, name: str) -> Any:
-    with _loading(name):
+def settings_of(config: Any) -> dict[str, Any]:
+    """A configuration as JSON, without what depends on where and when it was loaded."""
+    settings = json.loads(config.to_json_string(use_diff=False))
+    return {k: v for k, v in settings.items() if k not in ("transformers_version", "_name_or_path")}
+
+
+def load(kind: Any, name: str) -> Any:
+    """A configuration, a tokenizer or an image processor."""
+    with loading(name):
         return kind.from_pretrained(name, trust_remote_code=False)
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # it would list the checkpoint's unused heads
     logging.disable_progress_bar()
@@ -37,9 +46,15 @@ def _loading(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # the hub's client raises many unrelated kinds
         cause = str(error).strip().partition("\n")[0]
+        if "custom code" in str(error):
+            raise MasksweepError(
+                f"The model {name!r} comes with code of its own, which masksweep does not run. If "
+                "you trust it, build it in a function and name that under `python`."
+            ) from None
+        verb = "load" if Path(name).is_dir() else "download"
         raise MasksweepError(
-            f"Cannot download the model {name!r}: {cause}\nCheck the name and the connection to "
-            "huggingface.co, or choose a model that starts from scratch, such as bert_tiny."
+            f"Cannot {verb} the model {name!r}: {cause}\nCheck the name and the connection, or "
+            "choose a model that starts from scratch, such as bert_tiny."
         ) from None
     finally:
         logging.set_verbosity(verbosity)

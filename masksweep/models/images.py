@@ -1,10 +1,12 @@
 """What the image encoders share."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from masksweep.models.encoder import Batch, Encoder, Items
+from masksweep.models.encoder import Batch, Encoder, Items, beside
 
 
 class ImageEncoder(Encoder):
@@ -15,15 +17,26 @@ class ImageEncoder(Encoder):
     width: int  # of the backbone's output
 
     def encode(self, items: Items) -> Batch:
-        return Batch(torch.from_numpy(np.asarray(items)))
+        return encode_images(items)
 
     def forward(self, items: Items) -> Tensor:
         return self.head(self.network(scale(self.encode(items).values.to(self.device))))
 
 
+def encode_images(images: Items) -> Batch:
+    return Batch(torch.from_numpy(np.asarray(images)))
+
+
+def standardise(images: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
+    """From bytes to floats with channels second. The mean and deviation are of a 0 to 1 scale."""
+    values = images.to(torch.get_default_dtype()).div_(255)
+    mean_, deviation_ = (beside(np.array(v, np.float32), values) for v in (mean, deviation))
+    return values.sub_(mean_).div_(deviation_).permute(0, 3, 1, 2)
+
+
 def scale(images: Tensor) -> Tensor:
-    """From bytes to the paper's input scale, with channels second."""
-    return images.permute(0, 3, 1, 2).to(torch.get_default_dtype()).div_(255).sub_(0.9).div_(0.1)
+    """The paper's input scale."""
+    return standardise(images, [0.9], [0.1])
 
 
 def make_head(width: int, hidden: int, out: int) -> nn.Module:

@@ -9,13 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from masksweep.models.compiling import compiled, is_compiling
+
 _EPSILON = 1e-5  # as in nn.InstanceNorm2d
 _VALUES_IN_CACHE = 2**17
 
 
 def norm(features: Tensor, residual: Tensor | None = None, relu: bool = True) -> Tensor:
     """It overwrites `features`, which must be a convolution's output that nothing else reads."""
+    if is_compiling() and torch.is_grad_enabled():
+        return compiled(_by_definition)(features, residual, relu)
     return _Norm.apply(features, residual, relu)
+
+
+def _by_definition(features: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    variance, mean = torch.var_mean(features.float(), (2, 3), correction=0, keepdim=True)
+    out = (features - mean) * (variance + _EPSILON).rsqrt() + (0 if residual is None else residual)
+    return out.relu() if relu else out
 
 
 def _rows(features: Tensor) -> Tensor:

@@ -1,15 +1,13 @@
 """torchvision's Vision Transformer, whose embedding is the class token."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torchvision.models import vit_b_16
 
-from masksweep.models.encoder import Batch, Blueprint, Weights
+from masksweep.models.encoder import Batch, Blueprint, Items, Weights
 from masksweep.models.images import ImageEncoder, make_head, scale
-from masksweep.study.settings import DataSettings
 
 
 class Vit(ImageEncoder):
@@ -22,10 +20,8 @@ class Vit(ImageEncoder):
         self.head = make_head(self.width, 2048, 128)
 
     @classmethod
-    def source(
-        cls, arguments: dict[str, Any], data: DataSettings, texts: Sequence[str]
-    ) -> tuple[Blueprint, Weights]:
-        return {"image_size": data.image_size}, {}
+    def source(cls, arguments: dict[str, Any], sample: Items) -> tuple[Blueprint, Weights]:
+        return {"image_size": len(sample[0])}, {}
 
     @property
     def stages(self) -> list[list[nn.Module]]:

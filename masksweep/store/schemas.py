@@ -16,6 +16,9 @@ _MASK_TRIAL = {
     "mask_init": REAL,
     "mask_start": TEXT,
     "penalty": REAL,
+    "method": TEXT,
+    "unit": TEXT,
+    "keep": REAL,
     "ablation": TEXT,
     **_OUTCOME,
     "subroutine_acc": REAL,
@@ -35,6 +38,7 @@ _COLUMNS = {
         "batch_size": WHOLE,
         "mask_init": REAL,
         "penalty": REAL,
+        "keep": REAL,
         **_OUTCOME,
         "selected": FLAG,  # the one row of this base model whose weights masks are searched on
         "val_loss": REAL,

@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+from masksweep.datasets.catalogue import TASKS, TaskEntry
+from masksweep.datasets.problems import Dataset, ProblemSet
+from masksweep.datasets.task import Split
+from masksweep.models.catalogue import MODELS, ModelEntry
 from masksweep.study.settings import (
     BaseSettings,
     Control,
     DataSettings,
     MaskSettings,
+    Precision,
     PretrainSettings,
     Resources,
     Section,
@@ -18,13 +23,34 @@ class Experiment(Section):
 
     task: str  # its name in the tables
     model: str
-    builtin_task: str  # differs from `task` where the study `extends` a task under a new name
+    builtin_task: str  # what it is or `extends`; empty for a user's own
     builtin_model: str
+    own_task: TaskEntry | None = None
+    own_model: ModelEntry | None = None
+    precision: Precision = "float32"
     subroutines: tuple[str, str]
     data: DataSettings
     pretrain: PretrainSettings
     base: BaseSettings
     masks: MaskSettings
+
+    @property
+    def task_entry(self) -> TaskEntry:
+        return self.own_task or TASKS[self.builtin_task]
+
+    @property
+    def model_entry(self) -> ModelEntry:
+        return self.own_model or MODELS[self.builtin_model]
+
+    def problem_set(self, dataset: Dataset, split: Split) -> ProblemSet:
+        return ProblemSet(self.builtin_task or self.task, self.data, dataset, split, self.own_task)
+
+
+class Code(Section):
+    """The Python files of a user's own models, which workers import."""
+
+    root: Path
+    files: list[Path]
 
 
 class Study(Section):
@@ -32,4 +58,4 @@ class Study(Section):
     experiments: list[Experiment]
     controls: list[Control]
     resources: Resources
-    code_files: tuple[Path, ...] = ()  # the user's own Python that workers import
+    code: Code | None = None

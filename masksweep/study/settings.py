@@ -1,8 +1,18 @@
 """The sections of a study file. Defaults are the paper's; tasks and models adjust them."""
 
-from typing import Annotated, Any, Literal, TypeVar
+import math
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    model_validator,
+)
 from pydantic_core import PydanticCustomError
 
 from masksweep.errors import suggestion
@@ -10,6 +20,7 @@ from masksweep.errors import suggestion
 MAX_AXIS_VALUES = 1000
 MAX_PROBLEMS = 1_000_000
 MAX_EPOCHS = 10_000
+DEFAULT_TRIALS = 12
 
 
 def _not_boolean(value: Any) -> Any:
@@ -48,8 +59,13 @@ Accuracy = Annotated[Real, Field(ge=0, le=1)]
 Count = Annotated[Whole, Field(ge=1, le=MAX_PROBLEMS)]
 Epochs = Annotated[Whole, Field(ge=1, le=MAX_EPOCHS)]
 Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
-Start = Literal["all", "last_two", "last"]
-Control = Literal["random_network", "random_mask"]
+# all, last_two or last, or a stage's name or index
+Start = Annotated[
+    str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
+]
+Control = Literal["random_network", "random_mask", "complement_mask"]
+Precision = Literal["float32", "bf16"]
+Unit = Literal["weight", "neuron", "head"]
 
 
 class Section(BaseModel):
@@ -65,6 +81,50 @@ class Section(BaseModel):
                 fault = f"unknown key {key!r}. {suggestion(str(key), cls.model_fields)}"
                 raise PydanticCustomError("unknown_key", "{fault}", {"fault": fault})
         return given
+
+
+class Range(Section, Generic[T]):
+    """An axis that Optuna searches."""
+
+    low: T
+    high: T
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _is_ordered(self) -> Self:
+        low: Any = self.low
+        if low >= self.high:
+            raise ValueError("should have `low` under `high`")
+        if self.log and low <= 0:
+            raise ValueError("should have `low` above zero, because `log` is true")
+        return self
+
+
+NumericAxis = Annotated[
+    Annotated[Axis[T], Tag("[list]")] | Annotated[Range[T], Tag("[range]")],
+    Discriminator(lambda value: "[range]" if isinstance(value, dict | Range) else "[list]"),
+]
+
+
+class SearchSettings(Section):
+    trials: Annotated[Whole, Field(ge=1, le=MAX_AXIS_VALUES)] | None = None
+    sampler: Literal["tpe", "random"] = "tpe"
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """By the tables' name for each."""
+        raise NotImplementedError
+
+    @property
+    def has_range(self) -> bool:
+        return any(isinstance(axis, Range) for axis in self.axes.values())
+
+    @property
+    def trial_count(self) -> int:
+        """In each search."""
+        if self.has_range:
+            return self.trials or DEFAULT_TRIALS
+        return math.prod(map(len, self.axes.values()))
 
 
 class DataSettings(Section):
@@ -91,21 +151,30 @@ class PretrainSettings(Section):
     seed: Seed = 0
 
 
-class BaseSettings(Section):
+class BaseSettings(SearchSettings):
     seeds: Axis[Seed] = [0, 1, 2]
-    lr: Axis[Positive] = [1e-4]
-    batch_size: Axis[Count] = [32]
+    lr: NumericAxis[Positive] = [1e-4]
+    batch_size: NumericAxis[Count] = [32]
     epochs: Annotated[Whole, Field(ge=0, le=MAX_EPOCHS)] = 100
     patience: Epochs = 30
     gate: Accuracy = 0.9
     sparsify: bool = False
 
+    @property
+    def axes(self) -> dict[str, Any]:
+        return {"lr": self.lr, "batch_size": self.batch_size}
 
-class MaskSettings(Section):
-    lr: Axis[Positive] = [0.01, 0.0001]
-    init: Axis[Real] = [0.1, 0.05, 0.0, -0.05]
+
+class MaskSettings(SearchSettings):
+    method: Literal["continuous_sparsification", "hard_concrete", "magnitude"] = (
+        "continuous_sparsification"
+    )
+    unit: Unit = "weight"
+    lr: NumericAxis[Positive] = [0.01, 0.0001]
+    init: NumericAxis[Real] = [0.1, 0.05, 0.0, -0.05]
     start: Axis[Start] = ["all", "last_two", "last"]
-    penalty: Axis[NonNegative] = [1e-8]
+    penalty: NumericAxis[NonNegative] = [1e-8]
+    keep: NumericAxis[Accuracy] = [0.8, 0.6, 0.4, 0.2, 0.1]  # the share that `magnitude` keeps
     epochs: Epochs = 90
     batch_size: Count = 64
     final_temperature: Annotated[Real, Field(ge=1)] = 200.0
@@ -115,9 +184,16 @@ class MaskSettings(Section):
     ablation: Literal["zero", "reinitialise"] = "zero"
 
     @property
-    def candidates(self) -> int:
-        """In each search."""
-        return len(self.lr) * len(self.init) * len(self.start) * len(self.penalty)
+    def axes(self) -> dict[str, Any]:
+        # Starts vary slowest, so that candidates which share a cached prefix run together.
+        if self.method == "magnitude":
+            return {"mask_start": self.start, "keep": self.keep}
+        return {
+            "mask_start": self.start,
+            "lr": self.lr,
+            "mask_init": self.init,
+            "penalty": self.penalty,
+        }
 
 
 class Resources(Section):
@@ -127,3 +203,4 @@ class Resources(Section):
     gpus_per_trial: Annotated[Real, Field(ge=0)] | Literal["auto"] = "auto"
     cache_gb: NonNegative | Literal["auto"] = "auto"
     checkpoint_seconds: NonNegative = 300.0
+    compile: bool | Literal["auto"] = "auto"

@@ -2,16 +2,19 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
+from masksweep.datasets.own.spec import OwnTask
 from masksweep.errors import MasksweepError
+from masksweep.models.own import OwnModel
 from masksweep.study.settings import (
     BaseSettings,
     Control,
     DataSettings,
     MaskSettings,
+    Precision,
     PretrainSettings,
     Resources,
     Section,
@@ -39,9 +42,22 @@ class Choice(Overrides):
     def builtin(self) -> str:
         return self.extends or self.name
 
+    @property
+    def is_own(self) -> bool:
+        raise NotImplementedError
 
+
+class TaskChoice(OwnTask, Choice):
+    pass
+
+
+class ModelChoice(OwnModel, Choice):
+    pass
+
+
+C = TypeVar("C")
 Choices = Annotated[
-    list[Annotated[Choice, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]],
+    list[Annotated[C, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]],
     Field(min_length=1, max_length=100),
     BeforeValidator(listed),
 ]
@@ -49,8 +65,9 @@ Choices = Annotated[
 
 class WrittenStudy(Overrides):
     name: Name | None = None
-    tasks: Choices
-    models: Choices
+    tasks: Choices[TaskChoice]
+    models: Choices[ModelChoice]
+    precision: Precision = "float32"
     controls: Annotated[list[Control], BeforeValidator(listed), AfterValidator(distinct)] = Field(
         default=["random_network", "random_mask"]
     )

@@ -62,7 +62,7 @@ def _attached(address: str, code: Sequence[Path]) -> Iterator[None]:
         )
     if address != "auto":
         require_listening(f"//{address}", "the head node's HOST:PORT, usually port 6379")
-    with bundle({Path(file.name): file for file in code}) as directory:
+    with bundle(code) as directory:
         # Workers run this very code, which a submitted job has brought along already.
         in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
         runtime_env = {} if in_job else {"working_dir": str(directory)}

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from masksweep import user_code
 from masksweep.errors import StoreError
 from masksweep.results import Results, load
 from masksweep.store.lease import Lease
@@ -73,6 +74,7 @@ def _sweep(
         if Forecast.of(study, inputs, records).to_do:  # a finished study starts no Ray
             engine = stack.enter_context(_engine(study, folder, lease, address, display))
         display.say(CHECKS_PASSED)
+        stack.enter_context(user_code.trusting(study.code.root if study.code else None))
         inputs.prepare(folder, display.say)
         ledger = Ledger(study, folder, inputs, records, display.announce)
         lease.check()
@@ -102,7 +104,7 @@ def _engine(
         return
     from masksweep.sweep import cluster, tuner
 
-    with cluster.connected(address, study.code_files, display.say) as is_own:
+    with cluster.connected(address, study.code.files if study.code else (), display.say) as is_own:
         placement = Placement(study, cluster.node_shapes(may_scale=not is_own))
         if not is_own:
             cluster.check_storage(folder.location, lease.name)

@@ -30,7 +30,7 @@ def run_trials(ledger: Ledger, tick: Callable[[], None]) -> None:
         )
 
         def steps(flight: Flight) -> Iterator[Record | None]:
-            trial = Trial(flight.request.work, workspace, resources.checkpoint_seconds)
+            trial = Trial(flight.request.work, workspace, resources)
             while True:
                 record = trial.step()
                 flight.history, flight.seconds = trial.history, trial.seconds

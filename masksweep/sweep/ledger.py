@@ -189,5 +189,5 @@ def _size(request: Request) -> float:
 
 def _kinds(request: Request) -> list[object]:
     """From the most alike to any trial at all."""
-    model, trainer = request.experiment.builtin_model, request.work.trainer
+    model, trainer = request.experiment.model, request.work.trainer
     return [(model, trainer, request.labels.get("mask_start")), (model, trainer), model, None]

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from masksweep.errors import MasksweepError
-from masksweep.models.catalogue import MODELS
 from masksweep.study.resolved import Experiment, Study
 
 # Ray does not report a GPU's memory, so trials are packed for a small card.
@@ -36,7 +35,7 @@ class Placement:
 
     def per_trial(self, experiment: Experiment) -> tuple[int, float]:
         cpus, gpus = self._resources.cpus_per_trial, self._resources.gpus_per_trial
-        needed_gb = MODELS[experiment.builtin_model].trial_gb
+        needed_gb = experiment.model_entry.trial_gb
         if experiment.data.image_size < 128 and needed_gb > 2:
             needed_gb = max(2, needed_gb * (experiment.data.image_size / 128) ** 2)
         if gpus == "auto":

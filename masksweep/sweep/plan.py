@@ -10,7 +10,7 @@ from masksweep.store.records import Record
 from masksweep.study.resolved import Study
 from masksweep.sweep.inputs import Inputs
 from masksweep.sweep.protocol import Branch, Protocol
-from masksweep.sweep.request import Request
+from masksweep.sweep.request import SUPPOSED, Request
 
 
 @dataclass
@@ -63,15 +63,6 @@ class Plan:
                 return
 
 
-# What a forecast takes a trial to give: a pass that wins, so that all which may follow is counted.
-_SUPPOSED = Record(
-    "finished",
-    metrics={"val_loss": -1, "val_acc": 2, "subroutine_acc": 1, "kept_weights": 0}
-    | {f"{ablation}/abl_target_acc": 0 for ablation in ("zero", "reinitialise")}
-    | {f"{ablation}/abl_other_acc": 1 for ablation in ("zero", "reinitialise")},
-)
-
-
 @dataclass(frozen=True)
 class Forecast:
     """A study's trials by stage, supposing that those still to run all pass."""
@@ -83,8 +74,8 @@ class Forecast:
     def of(cls, study: Study, inputs: Inputs, records: Mapping[str, Record]) -> "Forecast":
         plan = Plan(study, inputs, records)
         while request := plan.take():
-            plan.answer(request, _SUPPOSED)
+            plan.answer(request, SUPPOSED)
         done, to_do = defaultdict(list), defaultdict(list)
         for request in {request.key: request for request in plan.requests}.values():
-            (to_do if request.record is _SUPPOSED else done)[request.stage].append(request)
+            (to_do if request.record is SUPPOSED else done)[request.stage].append(request)
         return cls(dict(done), dict(to_do))

@@ -4,10 +4,9 @@ Each method that yields is a branch. It yields the requests that it must wait fo
 once they have records. `fork` starts another branch beside it.
 """
 
-import itertools
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from functools import partial
 
 import pandas as pd
 
@@ -16,13 +15,15 @@ from masksweep.datasets.catalogue import TASKS
 from masksweep.datasets.problems import MASK_TASKS, PARTITIONS, Dataset, ProblemSet
 from masksweep.datasets.task import Split
 from masksweep.identity import derive_seed
-from masksweep.models.catalogue import MODELS
 from masksweep.study.resolved import Experiment
 from masksweep.study.settings import Control
-from masksweep.sweep.inputs import Inputs, ModelSource
+from masksweep.sweep.inputs import Inputs, source_of
 from masksweep.sweep.request import Request, Stage
+from masksweep.sweep.search import Settings, search
 from masksweep.trainables.work import (
     BaseWork,
+    MagnitudeWork,
+    MaskingWork,
     MaskWork,
     OverlapWork,
     PretrainWork,
@@ -31,7 +32,6 @@ from masksweep.trainables.work import (
 )
 
 Branch = Generator[list[Request], None, None]
-Settings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -52,30 +52,31 @@ class Protocol:
         fork: Callable[[Branch], None],
     ) -> None:
         self.experiment, self.controls, self.inputs, self.fork = experiment, controls, inputs, fork
-        self.model = MODELS[experiment.builtin_model]
-        train = ProblemSet(experiment.builtin_task, experiment.data, "base", "train")
-        self.source = inputs.digest(ModelSource(experiment.builtin_model, train))
+        source = source_of(experiment, experiment.base.seeds[0])
+        self.source = inputs.digest(source)
+        self.starts = inputs.entry(source).start_stages(experiment.masks.start)
         self._digests: dict[tuple[Dataset, Split], str] = {}
 
     def run(self) -> Branch:
-        base, weights = self.experiment.base, self.source
-        if self.model.simclr:
+        base, pretrained = self.experiment.base, None
+        if self.experiment.model_entry.simclr:
             yield [pretraining := self._pretraining()]
             if not pretraining.finished:
                 return
-            weights = pretraining.work.id
-        grid = _grid(lr=base.lr, batch_size=base.batch_size)
-        settings = grid[0]
-        if len(grid) > 1:
-            yield (search := [self._base(weights, base.seeds[0], point) for point in grid])
-            finished = [request for request in search if request.finished]
-            if not finished:
+            pretrained = pretraining.work.id
+        seeds = list(base.seeds)
+        if base.has_range or base.trial_count > 1:
+            make = partial(self._base, pretrained, seeds.pop(0))
+            tried = yield from search(base.axes, base, self._seed("base search"), make)
+            if not (finished := [request for request in tried if request.finished]):
                 return
-            best = min(finished, key=lambda r: (r.metrics["val_loss"], *r.labels.values()))
-            settings = {name: best.labels[name] for name in settings}
+            best = min(finished, key=lambda r: (-r.objective, *r.labels.values()))
+            settings = {name: best.labels[name] for name in base.axes}
             self.fork(self._study_base_model(best))
-        for seed in base.seeds[len(grid) > 1 :]:
-            self.fork(self._study_base_model(self._base(weights, seed, settings)))
+        else:
+            settings = {name: value for name, [value] in base.axes.items()}
+        for seed in seeds:
+            self.fork(self._study_base_model(self._base(pretrained, seed, settings)))
 
     def _study_base_model(self, base: Request) -> Branch:
         if base.record is None:
@@ -84,17 +85,12 @@ class Protocol:
             return
         network = Network(base.labels["base_model"], base.work.id)
         if self.experiment.base.sparsify:
-            yield (search := [self._sparse(network, p) for p in self._mask_grid(["all"])])
-            passed = [request for request in search if request.passed]
-            if not passed:
+            make = partial(self._sparse, network)
+            tried = yield from self._search(["all"], make, "sparsify", network.seed)
+            if not (passed := [request for request in tried if request.passed]):
                 return
             base = min(
-                passed,
-                key=lambda r: (
-                    -r.metrics["val_acc"],
-                    r.metrics["kept_weights"],
-                    *r.labels.values(),
-                ),
+                passed, key=lambda r: (-r.objective, r.metrics["kept_weights"], *r.labels.values())
             )
             network = Network(network.seed, network.weights, base.work.id)
         base.selected = True
@@ -105,20 +101,23 @@ class Protocol:
     def _study_subroutine(
         self, network: Network, side: int, repeats: dict[int, list[Request]]
     ) -> Branch:
-        grid = self._mask_grid(self.experiment.masks.start)
-        yield (search := [self._mask("search", network, side, point) for point in grid])
+        make = partial(self._mask, "search", network, side)
+        tried = yield from self._search(list(self.starts), make, "search", network.seed, side)
         runs = []
-        if winner := _winner(search):
+        if winner := _winner(tried):
             winner.selected = True
-            settings = {name: winner.labels[name] for name in grid[0]}
+            settings = {name: winner.labels[name] for name in self.experiment.masks.axes}
             runs = self._repeats("repeat", network, side, settings)
             if "random_network" in self.controls:
                 self.fork(self._control_with_random_network(network.seed, side, settings))
             yield runs
         repeats[side] = [run for run in runs if run.finished]
-        last = []
-        if "random_mask" in self.controls:
-            last += [self._random_mask(network, run) for run in repeats[side]]
+        last = [
+            self._random_mask(control, run)
+            for control in self.controls
+            if control != "random_network"
+            for run in repeats[side]
+        ]
         if len(repeats) == 2 and any(repeats.values()):  # the other subroutine is done as well
             last.append(self._overlap(network, [repeats[0], repeats[1]]))
         yield last
@@ -129,10 +128,13 @@ class Protocol:
         if request.finished:
             yield self._repeats("random_repeat", Network(seed, work.id), side, settings)
 
-    def _mask_grid(self, starts: list[Any]) -> list[Settings]:
-        # Starts vary slowest, so that candidates which share a cached prefix run together.
+    def _search(
+        self, starts: list[str], make: Callable[[Settings], Request], *purpose: object
+    ) -> Generator[list[Request], None, list[Request]]:
         masks = self.experiment.masks
-        return _grid(mask_start=starts, lr=masks.lr, mask_init=masks.init, penalty=masks.penalty)
+        return search(
+            masks.axes | {"mask_start": starts}, masks, self._seed("sampler", *purpose), make
+        )
 
     def _pretraining(self) -> Request:
         settings, data = self.experiment.pretrain, self.experiment.data
@@ -141,13 +143,15 @@ class Protocol:
             weights=self.source,
             train=[self.inputs.digest(ProblemSet(task, data, "base", "train")) for task in tasks],
             val=[self.inputs.digest(ProblemSet(task, data, "base", "val")) for task in tasks],
+            precision=self.experiment.precision,
             **settings.model_dump(),
         )
         return Request("pretrain", self.experiment, work)
 
-    def _base(self, weights: str, seed: int, settings: Settings) -> Request:
+    def _base(self, pretrained: str | None, seed: int, settings: Settings) -> Request:
         work = BaseWork(
-            weights=weights,
+            weights=pretrained or self.inputs.digest(source_of(self.experiment, seed)),
+            precision=self.experiment.precision,
             seed=self._seed("base", seed),
             train=self._data("base", "train"),
             val=self._data("base", "val"),
@@ -170,7 +174,11 @@ class Protocol:
         measure = {"val_acc": self._data("base", "val"), **self._base_measures()}
         seed = self._seed("sparsify", network.seed)
         work = self._mask_work(network, "base", settings, seed, measure, {})
-        labels = {"base_model": network.seed, **settings, "batch_size": work.batch_size}
+        labels = {
+            "base_model": network.seed,
+            **settings,
+            "batch_size": self.experiment.masks.batch_size,
+        }
         return Request("sparsify", self.experiment, work, labels)
 
     def _repeats(
@@ -208,37 +216,44 @@ class Protocol:
         seed: int,
         measure: dict[str, str],
         measure_ablated: dict[str, str],
-    ) -> MaskWork:
+    ) -> MaskingWork:
         masks = self.experiment.masks
+        where: Settings = {
+            "weights": network.weights,
+            "sparse_mask": network.sparse_mask,
+            "start": self.starts.get(settings["mask_start"], 0),  # `sparsify` always masks all
+            "unit": masks.unit,
+            "measure": measure,
+            "measure_ablated": measure_ablated,
+        }
+        if masks.method == "magnitude":
+            return MagnitudeWork(**where, keep=settings["keep"])
         return MaskWork(
-            weights=network.weights,
-            sparse_mask=network.sparse_mask,
+            **where,
+            method=masks.method,
             seed=seed,
             train=self._data(dataset, "train"),
             val=self._data(dataset, "val"),
-            start=self.model.start_stage(settings["mask_start"]),
             lr=settings["lr"],
             init=settings["mask_init"],
             penalty=settings["penalty"],
             batch_size=masks.batch_size,
             epochs=masks.epochs,
             final_temperature=masks.final_temperature,
-            measure=measure,
-            measure_ablated=measure_ablated,
+            precision=self.experiment.precision,
         )
 
-    def _random_mask(self, network: Network, run: Request) -> Request:
-        assert isinstance(run.work, MaskWork)
+    def _random_mask(self, control: Stage, run: Request) -> Request:
+        where = {field.name: getattr(run.work, field.name) for field in fields(MaskingWork)}
         work = RandomMaskWork(
-            weights=network.weights,
-            sparse_mask=network.sparse_mask,
+            **where | {"measure": {}},
             mask=run.work.id,
-            start=run.work.start,
-            seed=derive_seed("random_mask", run.work.seed),
-            measure_ablated=run.work.measure_ablated,
+            avoids_mask=control == "complement_mask",
+            seed=self._seed(
+                control, *(run.labels[k] for k in ("base_model", "subroutine", "repeat"))
+            ),
         )
-        labels = {**run.labels, "control": "random_mask"}
-        return Request("random_mask", self.experiment, work, labels, twin=run)
+        return Request(control, self.experiment, work, {**run.labels, "control": control}, twin=run)
 
     def _overlap(self, network: Network, repeats: list[list[Request]]) -> Request:
         masks = [[run.work.id for run in runs] for runs in repeats]
@@ -247,21 +262,19 @@ class Protocol:
 
     def _data(self, dataset: Dataset, split: Split) -> str:
         if (dataset, split) not in self._digests:
-            recipe = ProblemSet(self.experiment.builtin_task, self.experiment.data, dataset, split)
+            recipe = self.experiment.problem_set(dataset, split)
             self._digests[dataset, split] = self.inputs.digest(recipe)
         return self._digests[dataset, split]
 
     def _seed(self, *purpose: object) -> int:
         """Tasks and models get separate streams, so that pooled base models are independent."""
-        return derive_seed(self.experiment.builtin_task, self.experiment.builtin_model, *purpose)
+        task = self.experiment.builtin_task or self.experiment.task_entry.content
+        model = self.experiment.builtin_model or self.experiment.model_entry.arguments
+        return derive_seed(task, model, *purpose)
 
 
-def _grid(**axes: list[Any]) -> list[Settings]:
-    return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
-
-
-def _winner(search: list[Request]) -> Request | None:
-    passed = [request for request in search if request.passed]
+def _winner(tried: list[Request]) -> Request | None:
+    passed = [request for request in tried if request.passed]
     if len(passed) < 2:
         return next(iter(passed), None)
     return passed[select_configurations(pd.DataFrame([r.row() for r in passed])).index[0]]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from masksweep.analysis.selection import ablation_score, delta, reaches
+from masksweep.datasets.problems import Dataset
 from masksweep.identity import fingerprint
 from masksweep.store.records import Record, epochs_in
 from masksweep.study.resolved import Experiment
@@ -19,9 +20,19 @@ Stage = Literal[
     "random_network",
     "random_repeat",
     "random_mask",
+    "complement_mask",
     "overlap",
 ]
 _SHORT = {"base_model": "seed", "mask_init": "init", "mask_start": "start", "batch_size": "batch"}
+
+
+# What a forecast takes a trial to give: a pass that wins, so that all which may follow is counted.
+SUPPOSED = Record(
+    "finished",
+    metrics={"val_loss": -1, "val_acc": 2, "subroutine_acc": 1, "kept_weights": 0}
+    | {f"{ablation}/abl_target_acc": 0 for ablation in ("zero", "reinitialise")}
+    | {f"{ablation}/abl_other_acc": 1 for ablation in ("zero", "reinitialise")},
+)
 
 
 @dataclass(eq=False)
@@ -37,7 +48,10 @@ class Request:
     @property
     def pruning_gate(self) -> float | None:
         masks = self.experiment.masks
-        return masks.gate if self.stage == "search" and masks.early_pruning and masks.gate else None
+        # The rule has been measured on this kind of mask alone.
+        is_covered = (masks.method, masks.unit) == ("continuous_sparsification", "weight")
+        applies = self.stage == "search" and masks.early_pruning and is_covered
+        return masks.gate if applies and masks.gate else None
 
     @property
     def key(self) -> str:
@@ -52,8 +66,8 @@ class Request:
 
     @property
     def train_problems(self) -> int:
-        data = self.experiment.data
-        return ("subroutine" in self.labels and data.mask_train) or data.train
+        dataset: Dataset = "mask_a" if "subroutine" in self.labels else "base"
+        return len(self.experiment.problem_set(dataset, "train"))
 
     @property
     def label(self) -> str:
@@ -76,19 +90,37 @@ class Request:
         assert self.record is not None
         return self.record.metrics
 
+    @property
+    def gate(self) -> tuple[str, float]:
+        """The accuracy that it is judged by, and how high that must be."""
+        if self.stage in ("base", "sparsify"):
+            return "val_acc", self.experiment.base.gate
+        return "subroutine_acc", self.experiment.masks.gate
+
+    @property
+    def objective(self) -> float:
+        """What its search wants more of."""
+        if self.stage == "base":
+            return -self.metrics["val_loss"]
+        return self.metrics["val_acc"] if self.stage == "sparsify" else self.row()["score"]
+
     def verdict(self) -> tuple[str, str | None]:
         """The status and its reason, under the study's present gates."""
         assert self.record is not None
         if not self.finished:
             return self.record.outcome, self.record.reason
         if self.twin:
-            return self.twin.verdict()
-        if self.stage in ("base", "sparsify"):
-            column, gate = "val_acc", self.experiment.base.gate
-        elif self.stage in ("search", "repeat", "random_repeat"):
-            column, gate = "subroutine_acc", self.experiment.masks.gate
-        else:
+            status, reason = self.twin.verdict()
+            if short := self.metrics.get("short_tensors"):
+                reason = (
+                    f"the complement is too small in {short:.0f} tensors, so this removes "
+                    f"{self.metrics['kept_weights']:,.0f} weights and the subnetwork has "
+                    f"{self.twin.metrics['kept_weights']:,.0f}"
+                )
+            return status, reason
+        if self.stage in ("pretrain", "random_network", "overlap"):
             return "passed", None
+        column, gate = self.gate
         if reaches(self.metrics[column], gate):
             return "passed", None
         return "below_gate", f"{column} is {self.metrics[column]:.3f}, under the gate of {gate:g}"
@@ -110,6 +142,8 @@ class Request:
             "subroutine_a": experiment.subroutines[0],
             "subroutine_b": experiment.subroutines[1],
             **self.labels,
+            "method": experiment.masks.method,
+            "unit": experiment.masks.unit,
             "ablation": ablation,
             "status": status,
             "reason": reason,

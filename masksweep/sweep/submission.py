@@ -1,7 +1,6 @@
 """Starting a study as a Ray job, which outlives the shell."""
 
 import logging
-import os
 import re
 import shlex
 import time
@@ -16,7 +15,7 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 from masksweep.errors import MasksweepError
 from masksweep.store.folder import locate
 from masksweep.study.loading import load_study, named_files, parse_overrides
-from masksweep.sweep.bundle import bundle
+from masksweep.sweep.bundle import bundle, place
 from masksweep.sweep.cluster import refused_token, require_listening
 from masksweep.sweep.display import CHECKS_PASSED
 from masksweep.sweep.environment import environment
@@ -39,10 +38,12 @@ def submit(
             "storage that every node shares, or a URI such as s3://bucket/study."
         )
     client = _client(address)
-    files = _places(named_files(study, overrides))
+    study_file, files = named_files(study, overrides)
     options = ["--out", out, *(part for a in assignments for part in ("--set", a))]
-    shipped = str(next(iter(files), study))
-    with bundle(files) as directory:
+    shipped = str(place(study_file)) if study_file else study
+    if files and not study_file:
+        raise MasksweepError("To ship files, name them in a study file, and not with --set.")
+    with bundle([*files, *filter(None, [study_file])]) as directory:
         job = client.submit_job(
             entrypoint=shlex.join(
                 ["python", "-m", "masksweep", "run", shipped, *options, "--address", "auto"]
@@ -85,15 +86,6 @@ def _client(address: str) -> JobSubmissionClient:
     except (OSError, RuntimeError, ValueError, KeyError, requests.RequestException):
         raise MasksweepError(f"No Ray dashboard answers at {address}. Give {_EXPECTED}.") from None
     return client
-
-
-def _places(files: list[Path]) -> dict[Path, Path]:
-    """Where each file lies in the bundle, so that paths between them still hold."""
-    if not files:
-        return {}
-    absolute = [Path(os.path.abspath(file)) for file in files]  # noqa: PTH100 (links stay links)
-    root = os.path.commonpath([file.parent for file in absolute])
-    return {"study" / file.relative_to(root): file for file in absolute}
 
 
 def _await_checks(client: JobSubmissionClient, job: str) -> None:

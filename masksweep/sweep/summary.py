@@ -12,16 +12,22 @@ from rich.table import Table
 from masksweep.analysis.selection import select_configurations
 from masksweep.analysis.verdict import verdicts
 from masksweep.datasets.problems import ProblemSet
-from masksweep.models.catalogue import MODELS
 from masksweep.results import Results
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
 from masksweep.sweep.display import board, duration, headline, plain_console
-from masksweep.sweep.inputs import Inputs
+from masksweep.sweep.inputs import Inputs, source_of
 from masksweep.sweep.plan import Forecast
 from masksweep.sweep.request import Request, Stage
 
 _FAILURES_SHOWN = 10
+_AXES = {
+    "lr": "lr",
+    "mask_init": "init",
+    "mask_start": "start",
+    "penalty": "penalty",
+    "keep": "keep",
+}
 
 
 def print_answer(results: Results, page: str | None) -> None:
@@ -29,7 +35,11 @@ def print_answer(results: Results, page: str | None) -> None:
     for (task, model), rows in answers.groupby(["task", "model"], sort=False):
         table = _table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
         for row in rows.itertuples():
-            controls = {"network": row.random_network_delta_abl, "mask": row.random_mask_delta_abl}
+            controls = {
+                "network": row.random_network_delta_abl,
+                "mask": row.random_mask_delta_abl,
+                "complement": getattr(row, "complement_mask_delta_abl", math.nan),
+            }
             table.add_row(
                 row.subroutine,
                 row.verdict + (" (provisional)" if row.provisional else ""),
@@ -84,12 +94,14 @@ def print_status(results: Results) -> None:
 def _print_leaders(candidates: pd.DataFrame) -> None:
     console = plain_console()
     for (task, model), rows in select_configurations(candidates).groupby(["task", "model"]):
-        table = _table("seed", "subroutine", "lr", "init", "start", "penalty", "accuracy", "score")
+        axes = [axis for axis in _AXES if rows[axis].notna().any()]
+        table = _table("seed", "subroutine", *map(_AXES.__getitem__, axes), "accuracy", "score")
         for row in rows.itertuples():
+            settings = [getattr(row, axis) for axis in axes]
             table.add_row(
-                *(str(row.base_model), row.subroutine, f"{row.lr:.3g}", f"{row.mask_init:.3g}"),
-                *(row.mask_start, f"{row.penalty:.3g}", f"{row.subroutine_acc:.3f}"),
-                f"{row.score:+.3f}",
+                *(str(row.base_model), row.subroutine),
+                *(value if isinstance(value, str) else f"{value:.3g}" for value in settings),
+                *(f"{row.subroutine_acc:.3f}", f"{row.score:+.3f}"),
             )
         console.print(f"\nLeaders on validation data, for {task} with {model}")
         console.print(table)
@@ -114,7 +126,7 @@ def print_plan(study: Study, out: str | os.PathLike[str]) -> None:
         masks = experiment.masks
         console.print(
             f"  {experiment.task} with {experiment.model}: {len(experiment.base.seeds)} base "
-            f"models, {masks.candidates} candidates per search, {masks.repeats} repeats"
+            f"models, {masks.trial_count} candidates per search, {masks.repeats} repeats"
         )
     table, totals = _table("stage", "trials", "done", "to do"), [0, 0, 0]
     for stage in get_args(Stage):
@@ -127,13 +139,15 @@ def print_plan(study: Study, out: str | os.PathLike[str]) -> None:
     table.add_row("all", *(f"{count:,}" for count in totals))
     console.print(table)
     requests = [r for part in (forecast.done, forecast.to_do) for rs in part.values() for r in rs]
-    size = sum(map(_stored_bytes, requests)) + _input_bytes(inputs)
+    size = sum(_stored_bytes(request, inputs) for request in requests) + _input_bytes(inputs)
     amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
     console.print(f"Disk: about {amount} in all. These figures suppose that every gate is passed.")
+    for name in {e.model for e in study.experiments if not inputs.entry(source_of(e)).parameters}:
+        console.print(f"They leave out the weights of {name}, which has not been fetched yet.")
 
 
-def _stored_bytes(request: Request) -> float:
-    model, record = MODELS[request.experiment.builtin_model], 4000 + 200 * request.epochs
+def _stored_bytes(request: Request, inputs: Inputs) -> float:
+    model, record = inputs.entry(source_of(request.experiment)), 4000 + 200 * request.epochs
     if request.stage in ("pretrain", "base", "random_network"):
         return record + 4 * model.parameters
     return record + model.maskable / 8
@@ -144,8 +158,8 @@ def _input_bytes(inputs: Inputs) -> float:
     for recipe in inputs.asked.values():
         if isinstance(recipe, ProblemSet):
             total += len(recipe) * (30 * recipe.data.image_size if recipe.has_images else 50)
-        elif "pretrained" in MODELS[recipe.model].arguments:
-            total += 4 * MODELS[recipe.model].parameters
+        elif recipe.entry.has_weights:
+            total += 4 * inputs.entry(recipe).parameters
     return total
 
 

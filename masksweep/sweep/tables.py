@@ -15,11 +15,11 @@ _STAGES = {
     "pretraining": ["pretrain"],
     "base_models": ["base", "sparsify"],
     "candidates": ["search"],
-    "runs": ["repeat", "random_repeat", "random_mask"],
+    "runs": ["repeat", "random_repeat", "random_mask", "complement_mask"],
 }
 # Rows are sorted, so that a table does not depend on which trial ended first.
 _ORDER = (
-    "task model base_model stage subroutine control repeat mask_start lr mask_init penalty "
+    "task model base_model stage subroutine control repeat mask_start lr mask_init penalty keep "
     "batch_size comparison position id"
 ).split()
 

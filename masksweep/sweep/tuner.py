@@ -34,19 +34,19 @@ class PlanSearcher(Searcher):
         if (request := self.ledger.plan.take()) is None:
             return Searcher.FINISHED if self.ledger.plan.complete else None
         self.ledger.flights[trial_id] = Flight(request)
-        resources, folder = self.ledger.study.resources, self.ledger.folder
+        study, folder = self.ledger.study, self.ledger.folder
         cpus, gpus = self._placement.per_trial(request.experiment)
         done, total = self.ledger.counts
         assignment = Assignment(
-            label=f"{self.ledger.study.name} ({done} of {total} done): {request.label}",
+            label=f"{study.name} ({done} of {total} done): {request.label}",
             work=request.work,
             cpus=cpus,
             gpus=gpus,
             location=folder.location,
             lease=self._lease,
             store_patience=folder.patience,
-            cache_gb=resources.cache_gb,
-            checkpoint_seconds=resources.checkpoint_seconds,
+            resources=study.resources,
+            code=study.code.root if study.code else None,
         )
         return {"assignment": assignment}
 

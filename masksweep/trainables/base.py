@@ -33,7 +33,7 @@ class BaseTrainer(WeightTrainer):
         return self.train.batches(self.work.batch_size, rng)
 
     def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
-        return self.descend(odd_one_out.loss(self.train.embed(batch, {})))
+        return self.descend(odd_one_out.loss(self.train.embed(batch, {}, self.work.precision)))
 
     def validate(self) -> dict[str, float]:
         embeddings = self.val.embed_all({})

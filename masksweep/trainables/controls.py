@@ -1,15 +1,16 @@
-"""Work that trains nothing: the controls' random draws, and the overlap of finished masks."""
+"""Work that trains nothing: the controls, the magnitude baseline, and masks' overlap."""
 
 from dataclasses import dataclass
 
 from masksweep.analysis.overlap import overlaps
 from masksweep.masks.ablation import random_mask
+from masksweep.masks.methods import magnitude_mask
 from masksweep.models.encoder import build
 from masksweep.store.mask_files import read_mask
-from masksweep.trainables.mask import measure_ablations
+from masksweep.trainables.mask import MaskSite
 from masksweep.trainables.networks import read_weights, write_weights
 from masksweep.trainables.trainer import Findings, Trainer
-from masksweep.trainables.work import OverlapWork, RandomMaskWork, RandomNetworkWork
+from masksweep.trainables.work import MagnitudeWork, OverlapWork, RandomMaskWork, RandomNetworkWork
 from masksweep.trainables.workspace import Workspace
 
 
@@ -31,11 +32,35 @@ class RandomMask(Trainer):
     workspace: Workspace
 
     def finish(self) -> Findings:
-        work = self.work
-        network = self.workspace.network(work.weights, work.sparse_mask)
-        mask = random_mask(network.read_mask(work.mask), network.eligible, work.seed)
-        feeds = self.workspace.frozen_feeds(list(work.measure_ablated.values()), work.start)
-        return measure_ablations(work.id, network, mask, work.measure_ablated, feeds)
+        site = MaskSite(self.work, self.workspace)
+        matched, pool = site.network.read_mask(self.work.mask), site.network.eligible
+        if self.work.avoids_mask:
+            pool = {name: pool[name] & ~kept for name, kept in matched.items()}
+        mask = random_mask(matched, pool, site.units, self.work.seed)
+        findings = site.conclude(mask)
+        findings.metrics["short_tensors"] = sum(
+            int(
+                units.total(mask[name]).count_nonzero() < units.total(matched[name]).count_nonzero()
+            )
+            for name, units in site.units.items()
+        )
+        return findings
+
+
+@dataclass
+class Magnitude(Trainer):
+    work: MagnitudeWork
+    workspace: Workspace
+
+    def finish(self) -> Findings:
+        site = MaskSite(self.work, self.workspace)
+        weights, eligible = site.network.weights, site.network.eligible
+        return site.conclude(
+            {
+                name: magnitude_mask(weights[name], units, self.work.keep) & eligible[name]
+                for name, units in site.units.items()
+            }
+        )
 
 
 @dataclass

@@ -13,6 +13,11 @@ from masksweep.store.node_cache import NodeCache
 _TOKENS_AT_ONCE, _PIXEL_VALUES_AT_ONCE = 4096, 32 * 128 * 128 * 3
 
 
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Only a training step's forward pass is ever lowered: never scores, logits or evaluation."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
 class Feed:
     def __init__(self, encoder: Encoder, items: Batch, index: np.ndarray, start: int) -> None:
         """`index` gives each problem's four items."""
@@ -24,7 +29,7 @@ class Feed:
             self._chunk = max(1, _TOKENS_AT_ONCE // items.lengths.max())
             items, index = items.take(order), np.argsort(order)[index]
         self.items, self.index = items, index
-        self.suffix = Suffix(encoder, start)
+        self.suffix = Suffix(encoder, start if encoder.splits_at(start) else 0)
         self._stage = 0  # the stage that `items` are the input of
 
     def __len__(self) -> int:
@@ -32,6 +37,8 @@ class Feed:
 
     def cache_prefix(self, cache: NodeCache, key: str) -> None:
         """Run the frozen stages once. Where their output does not fit, each batch runs them."""
+        if not self.suffix.start:
+            return
         lengths, sample = self.items.lengths, self._take(np.arange(1)).values
         shape = (len(self.items.values), *sample.shape[1:])
         array = cache.array(
@@ -53,10 +60,13 @@ class Feed:
         """One epoch's problem numbers."""
         return np.split(rng.permutation(len(self)), range(batch_size, len(self), batch_size))
 
-    def embed(self, problems: np.ndarray, weights: Weights) -> Tensor:
+    def embed(self, problems: np.ndarray, weights: Weights, precision: str = "float32") -> Tensor:
         """Shape (problems, 4, width). An item that recurs in the batch is embedded once."""
         items, slots = np.unique(self.index[problems].ravel(), return_inverse=True)
-        return _arrange(self.suffix.embed(self._take(items), weights), slots)
+        batch = self._take(items)
+        with autocast(batch.values.device, precision):
+            embeddings = self.suffix.embed(batch, weights)
+        return _arrange(embeddings.to(torch.get_default_dtype()), slots)
 
     @torch.no_grad()
     def embed_all(self, weights: Weights) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from masksweep.models.encoder import Batch
 from masksweep.trainables.augment import augment
+from masksweep.trainables.feed import autocast
 from masksweep.trainables.networks import load_encoder, write_weights
 from masksweep.trainables.trainer import Findings, WeightTrainer
 from masksweep.trainables.work import PretrainWork
@@ -91,4 +92,6 @@ class SimclrTrainer(WeightTrainer):
 
     def _contrast(self, images: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         views = augment(images.to(self.encoder.device, non_blocking=True).repeat(2, 1, 1, 1), rng)
-        return contrast(self.encoder.run(Batch(views)).values, self.work.temperature)
+        with autocast(views.device, self.work.precision if torch.is_grad_enabled() else "float32"):
+            embeddings = self.encoder.run(Batch(views)).values
+        return contrast(embeddings, self.work.temperature)

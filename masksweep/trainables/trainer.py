@@ -20,6 +20,13 @@ class Findings:
     tensors: list[dict[str, Any]] = field(default_factory=list)
 
 
+def allow_tf32(allowed: bool) -> None:
+    """A GPU's training steps use TF32. Whatever is measured uses full float32."""
+    precision = "tf32" if allowed else "ieee"
+    torch.backends.cuda.matmul.fp32_precision = precision
+    torch.backends.cudnn.conv.fp32_precision = precision  # type: ignore[attr-defined]
+
+
 class Trainer:
     """Built from a piece of work and a workspace. Work without epochs only has `finish`."""
 
@@ -50,9 +57,11 @@ class EpochTrainer(Trainer):
         rng = np.random.default_rng([self.work.seed, self.epoch])
         total: Tensor | float = 0.0
         count = 0
+        allow_tf32(True)
         for batch in self.begin_epoch(rng):
-            total = total + self.train_step(batch, rng).detach() * len(batch)
+            total = total + self.train_step(batch, rng).detach() * len(batch)  # on the device
             count += len(batch)
+        allow_tf32(False)
         row = {"loss": float(total) / count, "train_seconds": time.perf_counter() - started}
         for column, value in (row | self.validate()).items():
             self.history.setdefault(column, []).append(value)

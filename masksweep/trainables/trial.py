@@ -8,20 +8,28 @@ import time
 import psutil
 from safetensors import SafetensorError
 
+from masksweep.models.compiling import compiling
 from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
-from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer
+from masksweep.study.settings import Resources
+from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer, allow_tf32
 from masksweep.trainables.work import Work
 from masksweep.trainables.workspace import Workspace
 
+_EPOCHS_WORTH_COMPILING = 30
+
 
 class Trial:
-    def __init__(
-        self, work: Work, workspace: Workspace, checkpoint_seconds: float = math.inf
-    ) -> None:
+    def __init__(self, work: Work, workspace: Workspace, resources: Resources) -> None:
         self._started = self._saved = time.monotonic()
         self.work, self._workspace, self._folder = work, workspace, workspace.folder
-        self._checkpoint_seconds = checkpoint_seconds
+        self._checkpoint_seconds = resources.checkpoint_seconds
+        self._compile = resources.compile is True or (
+            resources.compile == "auto"
+            and workspace.device.type == "cuda"
+            and getattr(work, "epochs", 0) >= _EPOCHS_WORTH_COMPILING
+        )
+        allow_tf32(False)
         self.trainer: Trainer = pkgutil.resolve_name(work.trainer)(work, workspace)
         self.resumed_at = 0
         if isinstance(self.trainer, EpochTrainer):
@@ -44,7 +52,8 @@ class Trial:
             self._judged = True
             return None
         if isinstance(trainer, EpochTrainer) and not trainer.finished:
-            trainer.run_epoch()
+            with compiling(self._compile):
+                trainer.run_epoch()
             if not all(math.isfinite(values[-1]) for values in trainer.history.values()):
                 reason = f"not a number in epoch {trainer.epoch}; try a lower learning rate"
                 return self._conclude(Findings(), reason)

@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray import tune
 
+from masksweep import user_code
 from masksweep.errors import StoreError
 from masksweep.store.lease import check_shared
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.records import History, Record, epochs_in
 from masksweep.store.run_folder import RunFolder
+from masksweep.study.settings import Resources
+from masksweep.sweep.bundle import arrived
 from masksweep.trainables.work import Work
 
 if TYPE_CHECKING:
@@ -28,8 +31,8 @@ class Assignment:
     location: str = field(repr=False)
     lease: str = field(repr=False)
     store_patience: float | None = field(repr=False)
-    cache_gb: float | Literal["auto"] = field(repr=False)
-    checkpoint_seconds: float = field(repr=False)
+    resources: Resources = field(repr=False)
+    code: Path | None = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,12 @@ class Worker(tune.Trainable):
         print(assignment.label, flush=True)  # for the actor's log in the dashboard
         if self._workspace is None:
             check_shared(assignment.location, assignment.lease, assignment.store_patience)
+            user_code.trusted_root = assignment.code and arrived(assignment.code)
             prepare_process(assignment.cpus)
             self._workspace = Workspace(
                 RunFolder(assignment.location, assignment.store_patience),
-                NodeCache(cache_directory(), assignment.cache_gb),
+                NodeCache(cache_directory(), assignment.resources.cache_gb),
                 device=None if assignment.gpus else "cpu",
                 node=ray.get_runtime_context().get_node_id()[:8],
             )
-        return Trial(assignment.work, self._workspace, assignment.checkpoint_seconds)
+        return Trial(assignment.work, self._workspace, assignment.resources)

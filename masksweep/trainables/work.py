@@ -31,7 +31,7 @@ class TrainingWork(Work):
     lr: float
     batch_size: int
     epochs: int
-    precision: str = "float32"
+    precision: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,18 +54,33 @@ class BaseWork(TrainingWork):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaskWork(TrainingWork):
-    trainer = "masksweep.trainables.mask:MaskTrainer"
+class MaskingWork(Work):
+    """Work that ends in a mask, and measures it."""
 
     sparse_mask: str | None  # fixed into the weights beforehand
+    start: int
+    unit: str
+    measure: dict[str, str]  # with the subnetwork
+    measure_ablated: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskWork(TrainingWork, MaskingWork):
+    trainer = "masksweep.trainables.mask:MaskTrainer"
+
+    method: str
     train: str
     val: str
-    start: int
     init: float
     penalty: float
     final_temperature: float
-    measure: dict[str, str]  # with the subnetwork
-    measure_ablated: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MagnitudeWork(MaskingWork):
+    trainer = "masksweep.trainables.controls:Magnitude"
+
+    keep: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +91,12 @@ class RandomNetworkWork(Work):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomMaskWork(Work):
+class RandomMaskWork(MaskingWork):
     trainer = "masksweep.trainables.controls:RandomMask"
 
-    sparse_mask: str | None
-    mask: str
-    start: int
+    mask: str  # the one that it matches in size
+    avoids_mask: bool
     seed: int
-    measure_ablated: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)

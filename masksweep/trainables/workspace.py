@@ -65,8 +65,7 @@ class Workspace:
     def feed(self, encoder: Encoder, digest: str, start: int = 0, cache_key: str = "") -> Feed:
         items, index = self.problems(digest)
         feed = Feed(encoder, encoder.encode(items), index, start)
-        if start:
-            feed.cache_prefix(self.cache, cache_key)
+        feed.cache_prefix(self.cache, cache_key)
         feed.hold_on_device()
         return feed
 

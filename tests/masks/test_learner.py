@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from masksweep.masks.ablation import ablate, keep, random_mask
 from masksweep.masks.learner import MaskLearner
 from masksweep.masks.methods import ContinuousSparsification
+from masksweep.masks.units import Units
 
 
 @given(
@@ -19,7 +20,9 @@ from masksweep.masks.methods import ContinuousSparsification
 def test_a_whole_schedule_matches_autograd_and_adam(lr, init, penalty):
     torch.manual_seed(0)
     weight, x, y = torch.randn(5, 7), torch.randn(16, 7), torch.randn(16, 5)
-    learner = MaskLearner({"w": weight}, ContinuousSparsification(200), lr, init, penalty)
+    learner = MaskLearner(
+        {"w": weight}, {"w": Units()}, ContinuousSparsification(200), lr, init, penalty
+    )
     scores = torch.full_like(weight, init, requires_grad=True)
     adam = torch.optim.Adam([scores], lr=lr)
     for epoch in range(1, 6):
@@ -35,7 +38,9 @@ def test_a_whole_schedule_matches_autograd_and_adam(lr, init, penalty):
 
 
 def test_a_score_of_zero_is_not_kept():
-    learner = MaskLearner({"w": torch.ones(2, 2)}, ContinuousSparsification(), 0.1, 0.0, 0.0)
+    learner = MaskLearner(
+        {"w": torch.ones(2, 2)}, {"w": Units()}, ContinuousSparsification(), 0.1, 0.0, 0.0
+    )
     assert not learner.hard_mask()["w"].any()
 
 
@@ -55,12 +60,14 @@ def test_a_random_mask_matches_each_tensors_count_among_weights_that_exist(seed)
     torch.manual_seed(seed)
     eligible = {"a": torch.rand(20, 20) < 0.5, "b": torch.ones(4, 3, 2, 2, dtype=torch.bool)}
     mask = {name: exists & (torch.rand(exists.shape) < 0.3) for name, exists in eligible.items()}
-    drawn = random_mask(mask, eligible, seed)
+    drawn = random_mask(mask, eligible, dict.fromkeys(mask, Units()), seed)
     for name in mask:
         assert drawn[name].sum() == mask[name].sum()
         assert not (drawn[name] & ~eligible[name]).any()
     assert not torch.equal(drawn["a"], mask["a"])
-    assert torch.equal(drawn["a"], random_mask(mask, eligible, seed)["a"])
+    assert torch.equal(
+        drawn["a"], random_mask(mask, eligible, dict.fromkeys(mask, Units()), seed)["a"]
+    )
 
 
 @pytest.mark.parametrize("prepared", [True, False])

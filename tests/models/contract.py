@@ -7,6 +7,7 @@ import torch
 
 from masksweep.masks.learner import MaskLearner
 from masksweep.masks.methods import ContinuousSparsification
+from masksweep.masks.units import Units
 from masksweep.trainables import odd_one_out
 from masksweep.trainables.feed import Feed
 
@@ -22,7 +23,14 @@ def check_fast_path(encoder, items, starts, cache):
     index = np.arange(len(items)).reshape(-1, 4)
     for start in starts:
         weights, penalty = encoder.maskable(start), 1e-6
-        learner = MaskLearner(weights, ContinuousSparsification(9.0), 0.01, 0.0, penalty)
+        learner = MaskLearner(
+            weights,
+            dict.fromkeys(weights, Units()),
+            ContinuousSparsification(9.0),
+            0.01,
+            0.0,
+            penalty,
+        )
         learner.scores.normal_(0.3, 0.3, generator=torch.Generator(encoder.device).manual_seed(0))
         learner.anneal(0.5)
 
@@ -34,8 +42,7 @@ def check_fast_path(encoder, items, starts, cache):
         (plain_loss + penalty * sum(mask.sum() for mask in soft.values())).backward()
 
         feed = Feed(encoder, encoder.encode(items), index, start)
-        if start:
-            feed.cache_prefix(cache, f"prefix-{start}")
+        feed.cache_prefix(cache, f"prefix-{start}")
         embeddings = feed.embed(np.arange(len(index)), learner.masked)
         loss = odd_one_out.loss(embeddings)
         learner.step(loss)

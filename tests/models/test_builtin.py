@@ -1,5 +1,3 @@
-import pkgutil
-
 import numpy as np
 import pytest
 import torch
@@ -8,6 +6,7 @@ from masksweep.datasets.problems import ProblemSet
 from masksweep.errors import MasksweepError
 from masksweep.models.catalogue import MODELS
 from masksweep.models.encoder import build
+from masksweep.models.sources import make_source
 from masksweep.store.node_cache import NodeCache
 from masksweep.study.settings import DataSettings
 from tests.models import contract
@@ -23,9 +22,8 @@ def make(name):
     data = DataSettings(train=1 if entry.input == "image" else 3, image_size=entry.least_image_size)
     problems = ProblemSet(TASK_FOR[entry.input], data, "base", "train").generate()
     items = [item for problem in problems for item in problem.items]
-    blueprint, _ = pkgutil.resolve_name(entry.family).source(entry.arguments, data, items)
-    encoder = build({**blueprint, "family": entry.family}, seed=0, construct=True)
-    return encoder, np.stack(items) if entry.input == "image" else items
+    items = np.stack(items) if entry.input == "image" else items
+    return make_source(entry, None, items)[0], items
 
 
 @pytest.fixture(scope="module", params=ARCHITECTURES)
@@ -38,7 +36,7 @@ def model(request):
 
 def test_the_fast_mask_step_matches_the_plain_one(model, device, tmp_path):
     name, encoder, items = model
-    starts = sorted({MODELS[name].start_stage(start) for start in STARTS})
+    starts = list(MODELS[name].start_stages(STARTS).values())
     if name in ("wide_resnet50", "vit"):  # their 70 million scores are slow to check
         starts = starts[-1:] if name == "wide_resnet50" else starts[1:]
     contract.check_fast_path(encoder.to(device), items, starts, NodeCache(tmp_path, 1))
@@ -55,7 +53,7 @@ def test_items_are_embedded_independently(model):
 
 def test_the_catalogue_describes_the_model(model):
     name, encoder, _ = model
-    assert len(encoder.stages) == MODELS[name].depth
+    assert len(encoder.stages) == len(MODELS[name].stages)
     assert sum(weight.numel() for weight in encoder.maskable().values()) == MODELS[name].maskable
     size = sum(parameter.numel() for parameter in encoder.parameters())
     assert size == pytest.approx(MODELS[name].parameters, rel=0.05)
@@ -68,7 +66,7 @@ def test_masks_cover_the_papers_weights_and_no_embedding(model):
         "wide_resnet50": [71_222_464, 67_108_864, 46_399_488],
         "bert_small": [12_582_912, 6_291_456, 3_145_728],
     }
-    covered = [encoder.maskable(MODELS[name].start_stage(start)) for start in STARTS]
+    covered = [encoder.maskable(start) for start in MODELS[name].start_stages(STARTS).values()]
     if name in published:
         assert [sum(w.numel() for w in each.values()) for each in covered] == published[name]
     assert not [n for n in covered[0] if "embed" in n or "bias" in n or "Norm" in n or "ln_" in n]
@@ -86,7 +84,7 @@ def test_seeds_give_the_same_network_and_leave_the_callers_stream_alone():
 
 def test_bert_spells_out_words_that_it_never_saw():
     encoder, _ = make("bert_tiny")
-    assert "[UNK]" not in encoder.tokenizer.encode("the zebra").tokens
+    assert "[UNK]" not in encoder.reader.tokenizer.encode("the zebra").tokens
     assert not torch.allclose(*encoder(["the zebra", "the zebras"]))
 
 

@@ -50,7 +50,7 @@ def test_the_result_is_the_same_when_the_prefix_does_not_fit(study, tmp_path, de
         bench = Bench(study, tmp_path / str(cache_gb), cache_gb, device)
         work = bench.work("search", mask_start="last")
         trial = bench.trial(work)
-        assert trial.trainer.feeds[work.train].items.values.is_floating_point() == bool(cache_gb)
+        assert trial.trainer.train.items.values.is_floating_point() == bool(cache_gb)
         records.append(trial.run())
         masks.append(read_mask(bench.folder, work.id))
     assert records[0].history["loss"] == pytest.approx(records[1].history["loss"], rel=1e-5)

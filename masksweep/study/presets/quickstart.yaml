@@ -4,7 +4,7 @@ tasks: [subject_verb_singular]
 models: [bert_tiny_pretrained]
 
 # Problems in each split. A problem is four sentences, of which one is odd.
-data: {train: 1280, val: 200, test: 500, partition_val: 200, partition_test: 300}
+data: {train: 1280, mask_train: 640, val: 200, test: 500, partition_val: 200, partition_test: 300}
 
 base:
   seeds: [0, 1, 2]        # a base model for each; the intervals come from these
@@ -20,7 +20,7 @@ masks:                    # each combination of lr, init, start and penalty is a
   start: [all, last]      # the first layer under the mask
   penalty: [2e-5]         # per kept weight; a short schedule needs far more than the paper's 1e-8
   epochs: 10
-  batch_size: 64
+  batch_size: 32
   gate: 0.9               # a candidate under this on its mask task is never selected
   repeats: 3              # final runs of each winner, on test data
 

@@ -1,0 +1,94 @@
+"""Which weights a mask covers, and which of them share a score."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from masksweep.errors import MasksweepError
+
+_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
+_TRANSPOSED_LAYERS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+# The layer that mixes an attention's heads, and where its parent keeps their number.
+_ATTENTION_OUTPUTS = ("output.dense", "out_proj", "o_proj", "out_lin", "c_proj", "o")
+_HEAD_COUNTS = ("num_attention_heads", "num_heads", "n_heads", "config.num_attention_heads")
+
+
+@dataclass(frozen=True)
+class Units:
+    """A weight cut into `count` equal slices along `axis`. With no axis, each value is a unit."""
+
+    axis: int | None = None
+    count: int = 0
+
+    def grouped(self, weight: Tensor) -> Tensor:
+        """A view of the weight that a tensor of scores broadcasts against."""
+        return weight if self.axis is None else weight.unflatten(self.axis, (self.count, -1))
+
+    def shape(self, weight: Tensor) -> torch.Size:
+        """Of the scores."""
+        if self.axis is None:
+            return weight.shape
+        return torch.Size(self.count if i == self.axis else 1 for i in range(weight.ndim + 1))
+
+    def total(self, values: Tensor) -> Tensor:
+        """Each unit's sum of values that are shaped like the weight."""
+        return self.grouped(values).sum_to_size(self.shape(values))
+
+    def spread(self, by_unit: Tensor, weight: Tensor) -> Tensor:
+        return by_unit.expand_as(self.grouped(weight)).reshape(weight.shape)
+
+
+def _is_transposed(layer: nn.Module) -> bool:
+    """Such a layer has its outputs along the second axis. Conv1D is GPT-2's linear layer."""
+    return isinstance(layer, _TRANSPOSED_LAYERS) or type(layer).__name__ == "Conv1D"
+
+
+def maskable(root: nn.Module, within: Iterable[nn.Module] | None = None) -> dict[str, Tensor]:
+    """The linear and convolution weights, by name. Never biases, norms or embeddings."""
+    names = {module: name for name, module in root.named_modules()}
+    return {
+        name: weight
+        for part in ([root] if within is None else within)
+        for layer in part.modules()
+        if isinstance(layer, _LAYERS) or _is_transposed(layer)
+        for name, weight in layer.named_parameters(names[layer], recurse=False)
+        if weight.ndim > 1 and "bias" not in name.rpartition(".")[2]
+    }
+
+
+def units_of(root: nn.Module, names: Iterable[str], unit: str) -> dict[str, Units]:
+    """How each weight is cut. For heads, that leaves only each attention's output matrix: its
+    slice for a head carries all that the head does, biases included."""
+    units = {}
+    for name in names:
+        path, weight = name.rpartition(".")[0], root.get_parameter(name)
+        outputs = int(_is_transposed(root.get_submodule(path)))
+        if unit == "weight":
+            units[name] = Units()
+        elif unit == "neuron":
+            units[name] = Units(outputs, weight.shape[outputs])
+        elif heads := _heads(root, path):
+            units[name] = Units(1 - outputs, heads)
+    if not units:
+        what = "attention heads" if unit == "head" else "linear or convolution weights"
+        raise MasksweepError(f"The model has no {what} to mask there. Change the unit or start.")
+    return units
+
+
+def _heads(root: nn.Module, path: str) -> int | None:
+    ending = next((e for e in _ATTENTION_OUTPUTS if f".{path}".endswith(f".{e}")), None)
+    if ending is None:
+        return None
+    attention = root.get_submodule(path.removesuffix(ending).rstrip("."))
+    if "Attention" not in type(attention).__name__:
+        return None
+    for module in attention.modules():
+        for attribute in _HEAD_COUNTS:
+            found: object = module
+            for part in attribute.split("."):
+                found = getattr(found, part, None)
+            if isinstance(found, int):
+                return found
+    return None

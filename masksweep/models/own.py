@@ -1,0 +1,123 @@
+"""The keys with which a study file gives a model of its own."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from masksweep import user_code
+from masksweep.datasets.catalogue import Input
+from masksweep.errors import MasksweepError
+from masksweep.identity import fingerprint
+from masksweep.models.catalogue import ModelEntry
+from masksweep.study.settings import Axis, Section
+
+Text = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
+
+# By source: its class, and the keys that go with it.
+_SOURCES = {
+    "huggingface": ("masksweep.models.huggingface:HuggingFace", {"input", "stages", "pooling"}),
+    "torchvision": ("masksweep.models.modules:Torchvision", {"stages", "weights"}),
+    "python": ("masksweep.models.modules:UserModule", {"input", "stages"}),
+}
+_UNKNOWN_TRIAL_GB = 8  # nothing is known of its size until it has been fetched
+
+
+class OwnModel(Section):
+    huggingface: Text | None = None  # a name on the hub, or a folder
+    torchvision: Text | None = None
+    python: Text | None = None
+    input: Literal["text", "image"] | None = None
+    stages: Axis[Text] | None = None
+    pooling: Literal["first", "last", "mean"] | None = None
+    weights: Text | None = None  # torchvision's name for them, such as DEFAULT
+    checkpoint: Axis[Text] | None = None  # one file for each base model
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        given = self.model_dump(include=set(OwnModel.model_fields), exclude_none=True).keys()
+        sources = given & _SOURCES.keys()
+        if len(sources) > 1:
+            raise ValueError("should have only one of `huggingface`, `torchvision` and `python`")
+        allowed = {"checkpoint", *sources}.union(*(_SOURCES[source][1] for source in sources))
+        if unused := given - allowed:
+            raise ValueError(f"should leave out `{min(unused)}`, which this model does not use")
+        return self
+
+    @property
+    def is_own(self) -> bool:
+        return bool(self.huggingface or self.torchvision or self.python)
+
+    def entry(self, root: Path, kind: Input) -> ModelEntry:
+        """`kind` is the input that it takes, unless it says otherwise."""
+        [source] = (key for key in _SOURCES if getattr(self, key))
+        arguments: dict[str, Any] = {"stages": self.stages}
+        locations = {}
+        if self.python:
+            arguments |= {"python": self.python, "code": user_code.code_digest(self.python, root)}
+        elif self.torchvision:
+            arguments |= {"model": self.torchvision, "pretrained": self.weights}
+        elif files := self._folder_files(root):
+            content = fingerprint([(file.name, _digest(file)) for file in files])
+            arguments |= {"pooling": self.pooling, "pretrained": content}
+            locations["pretrained"] = str(files[0].parent)
+        else:
+            arguments |= {"pooling": self.pooling, "pretrained": self.huggingface}
+        return ModelEntry(
+            "image" if self.torchvision else self.input or kind,
+            _SOURCES[source][0],
+            arguments,
+            stages=(),
+            parameters=0,
+            maskable=0,
+            trial_gb=_UNKNOWN_TRIAL_GB,
+            # The paper's 1e-5 is for 100 epochs of 9,500 problems, which few tables fill.
+            defaults={"base": {"lr": 5e-5 if arguments.get("pretrained") else 1e-3}},
+            locations=locations,
+        )
+
+    def with_checkpoints(self, entry: ModelEntry, root: Path) -> ModelEntry:
+        """A checkpoint is a base model as it stands, unless the study asks for epochs."""
+        files = self._checkpoint_files(root)
+        checkpoints = {_digest(file): str(file) for file in files}
+        if len(checkpoints) < len(files):
+            raise MasksweepError(
+                f"Two of the checkpoints {self.checkpoint} are the same. Keep one."
+            )
+        base = {**entry.defaults.get("base", {}), "epochs": 0, "seeds": list(range(len(files)))}
+        defaults = {**entry.defaults, "base": base}
+        return replace(
+            entry, checkpoints=list(checkpoints.items()), defaults=defaults, simclr=False
+        )
+
+    def files(self, root: Path) -> list[Path]:
+        """Every file that the model reads."""
+        return self._checkpoint_files(root) + self._folder_files(root) + self.code_files(root)
+
+    def code_files(self, root: Path) -> list[Path]:
+        return user_code.code_files(self.python, root) if self.python else []
+
+    def _checkpoint_files(self, root: Path) -> list[Path]:
+        return [root / Path(file).expanduser() for file in self.checkpoint or ()]
+
+    def _folder_files(self, root: Path) -> list[Path]:
+        if not self.huggingface:
+            return []
+        folder = root / Path(self.huggingface).expanduser()
+        if (folder / "config.json").is_file():
+            return sorted(file for file in folder.iterdir() if file.is_file())
+        if self.huggingface.startswith((".", "/", "~")):
+            raise MasksweepError(
+                f"{folder} has no config.json. Give a folder from save_pretrained."
+            )
+        return []
+
+
+def _digest(file: Path) -> str:
+    try:
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()[:16]
+    except OSError as error:
+        raise MasksweepError(f"Cannot read {file}: {error.strerror}. Check the path.") from None

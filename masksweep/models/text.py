@@ -1,0 +1,34 @@
+"""From texts to tokens. A text is never cut short."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer
+
+from masksweep.errors import MasksweepError
+from masksweep.models.encoder import Batch, Items
+
+
+class TextReader:
+    def __init__(self, definition: str, limit: int | None) -> None:
+        self.tokenizer, self._limit = Tokenizer.from_str(definition), limit
+        # A saved tokenizer can carry both settings.
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+
+    def encode(self, texts: Items) -> Batch:
+        tokens = [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts))]
+        return pack_tokens(tokens, texts, self._limit)
+
+
+def pack_tokens(tokens: Sequence[Sequence[int]], texts: Items, limit: int | None) -> Batch:
+    lengths = np.array([len(ids) for ids in tokens])
+    if not lengths.all():
+        raise MasksweepError(f"The text {texts[lengths.argmin()]!r} has no tokens. Remove it.")
+    if limit and lengths.max() > limit:
+        raise MasksweepError(
+            f"The text {str(texts[lengths.argmax()])[:60]!r}... has {lengths.max()} tokens, and "
+            f"the model takes {limit}. Shorten it, or remove its row."
+        )
+    return Batch(torch.from_numpy(np.concatenate(tokens).astype(np.int64)), lengths)

@@ -1,0 +1,165 @@
+"""Each task with each model that takes its input, and the settings that hold for the pair."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from masksweep.datasets.catalogue import TASKS, TaskEntry
+from masksweep.errors import MasksweepError, suggestion
+from masksweep.models.catalogue import MODELS, ModelEntry
+from masksweep.study.resolved import Experiment
+from masksweep.study.written import Choice, ModelChoice, Overrides, WrittenStudy
+
+Entry = TypeVar("Entry", TaskEntry, ModelEntry)
+C = TypeVar("C", bound=Choice)
+
+# Its scores are log odds, which need larger steps than continuous sparsification's.
+_METHOD_DEFAULTS = {"hard_concrete": {"lr": [0.1, 0.03], "init": [3, 1]}}
+_UNUSED_BY_MAGNITUDE = {"lr", "init", "penalty", "trials", "repeats"}
+
+
+@dataclass(frozen=True)
+class _Side(Generic[Entry]):
+    choice: Choice
+    entry: Entry
+    builtin: str  # empty for a user's own
+
+
+def pair(written: WrittenStudy, root: Path, forced: set[str]) -> list[Experiment]:
+    """`forced` has the dotted keys given with --set, which win over every other setting."""
+    tasks = [
+        _Side(task, task.entry(root), "")
+        if task.is_own
+        else _Side(task, TASKS[task.builtin], task.builtin)
+        for task in _checked(written.tasks, TASKS, "task")
+    ]
+    kinds = {task.entry.input for task in tasks}
+    models = [_model(model, kinds, root) for model in _checked(written.models, MODELS, "model")]
+    _check_partners("task", tasks, "model", {model.entry.input for model in models})
+    _check_partners("model", models, "task", kinds)
+    return [
+        _checked_experiment(_resolve(written, task, model, forced))
+        for task in tasks
+        for model in models
+        if task.entry.input == model.entry.input
+    ]
+
+
+def _check_partners(kind: str, sides: list[_Side[Entry]], other: str, inputs: set[Any]) -> None:
+    for side in sides:
+        if side.entry.input not in inputs:
+            raise MasksweepError(
+                f"the {kind} {side.choice.name!r} needs a {other} for {side.entry.input} "
+                f"input, and the study has none. Add one, or remove the {kind}."
+            )
+
+
+def _checked(choices: list[C], known: dict[str, Any], kind: str) -> list[C]:
+    by_name: dict[str, C] = {}
+    for choice in choices:
+        if choice.is_own and (choice.extends or choice.name in known):
+            raise MasksweepError(
+                f"the {kind} {choice.name!r} is your own, so it needs a name that no built-in "
+                f"{kind} has, and no `extends`."
+            )
+        if not choice.is_own and choice.builtin not in known:
+            raise MasksweepError(
+                f"unknown {kind} {choice.builtin!r}. {suggestion(choice.builtin, known)}"
+            )
+        if by_name.setdefault(choice.name, choice) != choice:
+            raise MasksweepError(
+                f"the {kind} {choice.name!r} is given twice with different settings. "
+                f"Name one anew, as {{name: my_{kind}, extends: {choice.builtin}}}."
+            )
+    return list(by_name.values())
+
+
+def _model(choice: ModelChoice, kinds: set[Any], root: Path) -> _Side[ModelEntry]:
+    if not choice.is_own:
+        entry = MODELS[choice.builtin]
+    elif len(kinds) == 1 or choice.input or choice.torchvision:
+        entry = choice.entry(root, min(kinds))
+    else:
+        raise MasksweepError(f"give the model {choice.name!r} `input: text` or `input: image`.")
+    if choice.checkpoint:
+        entry = choice.with_checkpoints(entry, root)
+    return _Side(choice, entry, "" if choice.is_own else choice.builtin)
+
+
+def _resolve(
+    written: WrittenStudy, task: _Side[TaskEntry], model: _Side[ModelEntry], forced: set[str]
+) -> Experiment:
+    given, sections = {}, {}
+    for section in Overrides.model_fields:
+        of_study, of_task, of_model = (
+            getattr(layer, section).model_dump(exclude_unset=True)
+            for layer in (written, task.choice, model.choice)
+        )
+        by_command = {k: v for k, v in of_study.items() if {section, f"{section}.{k}"} & forced}
+        given[section] = of_study | of_task | of_model | by_command
+        defaults = task.entry.defaults.get(section, {}) | model.entry.defaults.get(section, {})
+        sections[section] = defaults | given[section]
+
+    method = sections["masks"].get("method")
+    sections["masks"] = _METHOD_DEFAULTS.get(method, {}) | sections["masks"]
+    unused = _UNUSED_BY_MAGNITUDE if method == "magnitude" else {"keep"}
+    for key in sorted(unused & given["masks"].keys()):
+        raise MasksweepError(f"masks.{key} has no effect with this masks.method. Remove it.")
+    if method == "magnitude":
+        sections["masks"]["repeats"] = 1  # they would all be the same
+    if sections["base"].get("epochs") == 0 and model.entry.has_weights:
+        sections["base"].setdefault("seeds", [0])
+
+    experiment = Experiment(
+        task=task.choice.name,
+        model=model.choice.name,
+        builtin_task=task.builtin,
+        builtin_model=model.builtin,
+        own_task=None if task.builtin else task.entry,
+        own_model=None if model.entry is MODELS.get(model.builtin) else model.entry,
+        subroutines=task.entry.subroutines,
+        precision=written.precision,
+        **sections,
+    )
+    data, masks = experiment.data, experiment.masks
+    partitions = {
+        key: min(getattr(data, key), size)
+        for key, size in (("partition_val", data.val), ("partition_test", data.test))
+        if key not in given["data"]
+    }
+    starts = list(model.entry.start_stages(masks.start))
+    return experiment.model_copy(
+        update={
+            "data": data.model_copy(update=partitions),
+            "masks": masks.model_copy(update={"start": starts}),
+        }
+    )
+
+
+def _checked_experiment(experiment: Experiment) -> Experiment:
+    model, name, base = experiment.model_entry, experiment.model, experiment.base
+    if model.input == "image" and not model.takes_image_size(experiment.data.image_size):
+        raise MasksweepError(
+            f"data.image_size is {experiment.data.image_size}, but {name} needs "
+            f"{model.image_size_rule}."
+        )
+    for section, settings in (("base", base), ("masks", experiment.masks)):
+        if settings.trials and not settings.has_range:
+            raise MasksweepError(
+                f"{section}.trials is {settings.trials}, but no axis there is a range, and a grid "
+                "runs whole. Remove it, or write one as {low: 1e-4, high: 1e-2, log: true}."
+            )
+    if len(model.checkpoints) > 1 and max(base.seeds) >= len(model.checkpoints):
+        raise MasksweepError(
+            f"base.seeds is {base.seeds}, but {name} has {len(model.checkpoints)} checkpoints, "
+            "numbered from 0. Leave base.seeds out."
+        )
+    if not base.epochs and model.has_weights and len(base.seeds) > max(len(model.checkpoints), 1):
+        raise MasksweepError(
+            f"with base.epochs 0, every seed of {name} is the same network, and counting it "
+            f"{len(base.seeds)} times would give false intervals. Give one seed, or a checkpoint "
+            "for each base model."
+        )
+    if base.sparsify and experiment.masks.unit == "head":
+        raise MasksweepError("base.sparsify needs masks.unit to be weight or neuron.")
+    return experiment
