@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 import masksweep
-from masksweep.analysis import paper, tables
+from masksweep.analysis import paper, settings, tables
 from masksweep.analysis.statistics import measured_runs
 from masksweep.analysis.tables import BASE_MODEL, EXPERIMENT, rows_where
 from masksweep.errors import MasksweepError, suggestion
@@ -157,10 +157,12 @@ def _merged_study(parts: list[Results], names: list[str]) -> Study | None:
         controls = part.study.controls if part.study else []
         planned = {(e.task, e.model): e for e in part.study.experiments} if part.study else {}
         for key in tables.experiments(part):
-            settings = _settings(planned[key]) | {"controls": controls} if key in planned else None
+            used = None
+            if key in planned:
+                used = settings.effective(planned[key]) | {"controls": controls}
             if key in first_seen:
-                _require_same(key, first_seen[key], (name, settings))
-            first_seen.setdefault(key, (name, settings))
+                _require_same(key, first_seen[key], (name, used))
+            first_seen.setdefault(key, (name, used))
         for key, experiment in planned.items():
             seeds = merged.get(key, experiment).base.seeds + experiment.base.seeds
             base = experiment.base.model_copy(update={"seeds": list(dict.fromkeys(seeds))})
@@ -178,21 +180,17 @@ def _merged_study(parts: list[Results], names: list[str]) -> Study | None:
     )
 
 
-def _settings(experiment: Experiment) -> dict[str, Any]:
-    flat = pd.json_normalize(experiment.model_dump(exclude={"base": {"seeds"}}))
-    return flat.to_dict("records")[0]
-
-
 def _require_same(key: tuple[str, str], *sides: tuple[str, dict[str, Any] | None]) -> None:
     (first_name, first), (second_name, second) = sides
     both = f"{first_name} and {second_name} both hold {key[0]} with {key[1]}"
     if first is None or second is None:
         raise MasksweepError(f"{both}, and its settings are not recorded in both. {_KEEP_APART}")
-    for setting, value in first.items():
-        if not paper.same_setting(value, second[setting]):
+    for setting in first | second:
+        values = first.get(setting), second.get(setting)
+        if not settings.same(*values):
+            one, other = map(settings.written, values)
             raise MasksweepError(
-                f"{both}, but {setting} is {value} in one and {second[setting]} in the other. "
-                f"{_KEEP_APART}"
+                f"{both}, but {setting} is {one} in one and {other} in the other. {_KEEP_APART}"
             )
 
 

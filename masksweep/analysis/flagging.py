@@ -1,19 +1,23 @@
 """What undermines a conclusion, and what to change."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
 
-from masksweep.analysis import tables
+from masksweep.analysis import settings, tables
 from masksweep.analysis.selection import CHANCE, ROUNDING
 from masksweep.analysis.statistics import QUESTION, measured_runs
-from masksweep.analysis.tables import CONTROL_NAMES, EXPERIMENT, rows_where
+from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.analysis.wording import accuracy, base_models, counted, listed
 from masksweep.results import Results
+from masksweep.study.settings import Range
 
 LOPSIDED = 0.15  # a gap between a base model's two partition accuracies
 ENOUGH_BASE_MODELS = 3
-SETTING_OF_AXIS = {"lr": "masks.lr", "mask_init": "masks.init", "penalty": "masks.penalty"}
+NEAR_EDGE = 0.1  # a share of a range, on its own scale
+SHORT_COMPLEMENT = "the complement is too small"  # how such a run's reason begins
+_LIMITS = {("penalty", 0), ("keep", 0), ("keep", 1)}  # nothing lies beyond these
 
 # Each kind's heading and advice, the gravest first.
 KINDS = {
@@ -35,7 +39,7 @@ KINDS = {
     "no_winner": (
         "No candidate passed the gate",
         "The effects cover only base models with a winner. Lower masks.penalty, raise masks.epochs "
-        "or widen masks.lr and masks.init; set masks.early_pruning to false to rule out pruning.",
+        "or widen masks.lr and masks.init.",
     ),
     "empty_mask": (
         "A mask is empty",
@@ -69,11 +73,32 @@ KINDS = {
         "Its mask does not compute the subroutine, so it is easy to beat. Rest the comparison on "
         "the random-mask control, or raise masks.epochs.",
     ),
-    "grid_edge": (
-        "A winner lies at the edge of the grid",
-        "A better mask may lie beyond it, which matters most where the verdict is not modular. Add "
-        "a value past that edge; only the new candidates are trained.",
+    "small_complement": (
+        "A complement mask is smaller than its subnetwork",
+        "Where a subnetwork holds over half of a tensor, too few weights are left to match it, so "
+        "this control is easy to beat. Raise masks.penalty or lower masks.init for sparser masks, "
+        "or rest the comparison on the random-mask control.",
     ),
+    "grid_edge": (
+        "A winner lies at the edge of the search",
+        "A better mask may lie beyond it, which matters most where the verdict is not modular. "
+        "Extend the axis past that edge: a grid trains only its new candidates, and a search with "
+        "a range starts anew.",
+    ),
+}
+# Magnitude masks are not trained, so the settings of training cannot help them.
+_ADVICE_FOR_MAGNITUDE = {
+    "no_winner": "The effects cover only base models with a winner. Add higher values to "
+    "masks.keep, or choose a masks.method that learns the mask.",
+    "empty_mask": "Removing no weights tests nothing. Raise the lowest masks.keep.",
+    "full_mask": "The subnetwork is the whole model. Lower the highest masks.keep.",
+    "repeat_below_gate": "It stays in the effects, though its subnetwork does not compute the "
+    "subroutine well. Raise data.val, as the winner may have passed by luck.",
+    "control_below_gate": "Masking by magnitude cannot teach an untrained network the subroutine, "
+    "so this control is easy to beat. Rest the comparison on the random-mask control.",
+    "small_complement": "A mask that keeps over half of a tensor leaves too few weights to match "
+    "it, so this control is easy to beat. Give masks.keep no value over 0.5, or rest the "
+    "comparison on the random-mask control.",
 }
 
 Finding = tuple[tuple, str, str]  # a task, model and perhaps subroutine; the kind; the message
@@ -81,12 +106,15 @@ Finding = tuple[tuple, str, str]  # a task, model and perhaps subroutine; the ki
 
 def flags(results: Results) -> pd.DataFrame:
     """One row for each finding. `subroutine` is empty where it concerns the base model."""
-    checks = [_broken_trials, _base_models, _searches, _extreme_masks, _final_runs, _grid_edges]
-    rows = [
-        (*(*where, "")[: len(QUESTION)], kind, message, KINDS[kind][1])
-        for check in checks
-        for where, kind, message in check(results)
-    ]
+    checks = [_broken_trials, _base_models, _searches, _extreme_masks, _final_runs, _edges]
+    kinds = settings.mask_kinds(results)
+    by_magnitude = {key for key, (method, _) in kinds.items() if method == "magnitude"}
+    rows = []
+    for check in checks:
+        for where, kind, message in check(results):
+            special = _ADVICE_FOR_MAGNITUDE if where[:2] in by_magnitude else {}
+            advice = special.get(kind, KINDS[kind][1])
+            rows.append((*(*where, "")[: len(QUESTION)], kind, message, advice))
     rows.sort(key=lambda row: list(KINDS).index(row[len(QUESTION)]))
     return pd.DataFrame(rows, columns=[*QUESTION, "kind", "message", "advice"])
 
@@ -102,7 +130,7 @@ def _broken_trials(results: Results) -> Iterator[Finding]:
     for table, key, noun in [
         (results.base_models, EXPERIMENT, "base training"),
         (results.candidates, QUESTION, "candidate"),
-        (results.runs[results.runs.control != "random_mask"], QUESTION, "final run"),
+        (results.runs, QUESTION, "final run"),
     ]:
         for status in ("failed", "diverged"):
             for where, rows in _groups(rows_where(table, status=status), key):
@@ -137,7 +165,13 @@ def _searches(results: Results) -> Iterator[Finding]:
     so_far = "" if tables.is_finished(results) else " so far"
     for where, rows in _groups(tables.searches_below_gate(results)):
         best = accuracy(rows.best.max())
-        yield where, "no_winner", f"The best accuracy{so_far} on {_seeds(rows)} is {best}."
+        message = f"The best accuracy{so_far} on {_seeds(rows)} is {best}."
+        if pruned := int(rows.pruned.sum()):
+            message += (
+                f" Pruning stopped {counted(pruned, 'candidate')}; set masks.early_pruning to "
+                "false to rule it out."
+            )
+        yield where, "no_winner", message
 
 
 def _extreme_masks(results: Results) -> Iterator[Finding]:
@@ -165,24 +199,39 @@ def _final_runs(results: Results) -> Iterator[Finding]:
         if 0 < trained.base_model.nunique() < ENOUGH_BASE_MODELS:
             yield where, "few_base_models", f"The effects rest on {_seeds(trained)}."
         if set(runs.control) == {"trained"}:
-            absent = " or ".join(list(CONTROL_NAMES.values())[1:])
-            yield where, "no_control", f"There is no {absent} to compare with."
+            yield where, "no_control", "There are only trained runs."
+        complements = rows_where(runs, control="complement_mask")
+        short = complements[complements.reason.astype(str).str.startswith(SHORT_COMPLEMENT)]
+        if len(short):
+            share = f"{len(short)} of {counted(len(complements), 'run')}"
+            first = f"In the first, {short.reason.iloc[0]}."
+            yield where, "small_complement", f"{share}, on {_seeds(short)}. {first}"
 
 
-def _grid_edges(results: Results) -> Iterator[Finding]:
-    for where, candidates in _groups(results.candidates):
-        winners = rows_where(candidates, selected=True)
-        # No wider grid can beat the greatest possible score.
+def _edges(results: Results) -> Iterator[Finding]:
+    for where, winners in _groups(rows_where(results.candidates, selected=True)):
+        # No wider search can beat the greatest possible score.
         improvable = winners[winners.score < 1 - CHANCE - ROUNDING]
         edges = []
-        for axis, setting in SETTING_OF_AXIS.items():
-            low, high = candidates[axis].min(), candidates[axis].max()
-            for side, value in [("lowest", low), ("highest", high)]:
-                count = (improvable[axis] == value).sum()
-                if count and low < high and (axis, value) != ("penalty", 0):
-                    edges.append(f"{count} at the {side} {setting} ({value:.3g})")
+        for column, axis in settings.searched_axes(results, *where[:2]).items():
+            if column == "mask_start":
+                continue
+            for words, end, count in _at_each_end(list(improvable[column]), axis):
+                if count and (column, end) not in _LIMITS:
+                    edges.append(f"{count} {words} {settings.SETTING_OF_AXIS[column]} ({end:.3g})")
         if edges:
             yield where, "grid_edge", f"Of {counted(len(winners), 'winner')}: {listed(edges)}."
+
+
+def _at_each_end(values: list[float], axis: settings.Axis) -> Iterator[tuple[str, float, int]]:
+    if not isinstance(axis, Range):
+        for words, end in [("at the lowest", min(axis)), ("at the highest", max(axis))]:
+            yield words, end, values.count(end)
+        return
+    scale = math.log if axis.log else float
+    reach = NEAR_EDGE * (scale(axis.high) - scale(axis.low))
+    for words, end in [("near the low end of", axis.low), ("near the high end of", axis.high)]:
+        yield words, end, sum(abs(scale(value) - scale(end)) <= reach for value in values)
 
 
 def _seeds(rows: pd.DataFrame) -> str:

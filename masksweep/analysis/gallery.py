@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from masksweep.analysis import figures, tables
+from masksweep.analysis import figures, settings, tables
 from masksweep.analysis.figures import canvas
 from masksweep.results import Results
 from masksweep.store.folder import Folder
+from masksweep.study.settings import Range
 
 DIRECTORY = "figures"
 DPI = 200
@@ -23,6 +24,7 @@ OF_EXPERIMENT = {
     figures.deltas: ("Effects by run and base model", "runs"),
     figures.accuracies: ("The four accuracies", "runs"),
     figures.grid: ("The search grid", "candidates"),
+    figures.scores: ("Score against each searched axis", "candidates"),
     figures.learning_curves: ("Learning curves", "epochs"),
     figures.sparsity: ("Accuracy against sparsity", "candidates"),
     figures.layers: ("Kept weights by layer", "layers"),
@@ -67,10 +69,18 @@ class Gallery:
 
     def add_experiment(self, results: Results, task: str, model: str) -> list[Picture]:
         own = tables.narrowed(results, task, model)
+        searched = settings.searched_axes(own, task, model).values()
+        trained = [*own.base_models.id.dropna(), *own.candidates.id.dropna()]
+        suits = {
+            # Optuna's points fill no grid.
+            figures.grid: not any(isinstance(axis, Range) for axis in searched),
+            figures.scores: bool(searched),
+            figures.learning_curves: own.epochs.id.isin(trained).any(),
+        }
         return [
             self.add(draw, heading, own, task, model)
             for draw, (heading, table) in OF_EXPERIMENT.items()
-            if len(getattr(own, table)) and (len(own.base_models) or table != "epochs")
+            if len(getattr(own, table)) and suits.get(draw, True)
         ]
 
     def remove_stale(self) -> None:

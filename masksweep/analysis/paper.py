@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from masksweep.analysis import settings
 from masksweep.study.resolved import Experiment
-from masksweep.study.settings import MaskSettings, PretrainSettings
+from masksweep.study.settings import BaseSettings, MaskSettings, PretrainSettings
 
 CITATION = (
     "Lepori, Serre and Pavlick, \N{LEFT DOUBLE QUOTATION MARK}Break It Down: Evidence for "
@@ -41,14 +42,14 @@ _LANGUAGE_SIZES = {
     "subject_verb": [9500, 500, 1000, 300, 300],
     "anaphora": [2500, 200, 200, 200, 200],
 }
-_BASE = {
+_BASE: dict[str, Any] = {
+    "seeds": [0, 1, 2],
     "lr": [1e-2, 1e-3, 1e-4, 1e-5],
     "batch_size": [32, 64],
     "epochs": 100,
     "gate": 0.9,
     "sparsify": False,
 }
-_BASE_MODELS = 3
 
 
 def pooled_name(task: str) -> str:
@@ -76,30 +77,33 @@ def stimuli_note(experiment: Experiment) -> str:
     return "The images are drawn without the shortcuts that the paper's have."
 
 
-def departures(experiment: Experiment) -> list[tuple[str, Any, Any]]:
-    """Each setting that differs, with its value here and in the paper."""
+def departures(experiment: Experiment) -> list[tuple[str, str, str]]:
+    """Each setting that is used here and differs, with its value here and in the paper."""
+    ours, theirs = (
+        {"base models": len(each.base.seeds), **settings.effective(each)}
+        for each in (experiment, _as_in_the_paper(experiment))
+    )
+    if experiment.data.mask_train is None:  # it follows data.train, which has its own row
+        del ours["data.mask_train"]
+    return [
+        (key, settings.written(value), settings.written(theirs.get(key)))
+        for key, value in ours.items()
+        if not settings.same(value, theirs.get(key))
+    ]
+
+
+def _as_in_the_paper(experiment: Experiment) -> Experiment:
     language = is_language(experiment.builtin_task)
     sizes = _LANGUAGE_SIZES.get(pooled_name(experiment.builtin_task), _VISION_SIZES)
     images = {} if language else {"image_size": 128, "stimuli": "paper"}
-    paper: dict[str, dict[str, Any]] = {
-        "data": {**dict(zip(_SPLITS, sizes, strict=True)), **images},
-        "base": {**_BASE, "patience": 30 if language else 75},
-        "masks": MaskSettings(early_pruning=False).model_dump(),
-    }
-    if experiment.builtin_model == "resnet50_simclr":
-        paper["pretrain"] = PretrainSettings().model_dump(exclude={"seed"})
-
-    ours = experiment.model_dump()
-    settings = [("base models", len(experiment.base.seeds), _BASE_MODELS)] + [
-        (f"{section}.{key}", ours[section][key], value)
-        for section, values in paper.items()
-        for key, value in values.items()
-    ]
-    return [setting for setting in settings if not same_setting(*setting[1:])]
-
-
-def same_setting(first: Any, second: Any) -> bool:
-    """The order of a grid's values does not matter."""
-    if isinstance(first, list) and isinstance(second, list):
-        return set(first) == set(second)
-    return first == second
+    data = {**dict(zip(_SPLITS, sizes, strict=True)), "mask_train": None, **images}
+    return experiment.model_copy(
+        update={
+            "own_model": None,
+            "precision": "float32",
+            "data": experiment.data.model_copy(update=data),
+            "pretrain": PretrainSettings(seed=experiment.pretrain.seed),
+            "base": BaseSettings(**_BASE, patience=30 if language else 75),
+            "masks": MaskSettings(early_pruning=False),
+        }
+    )

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from masksweep.analysis import figures, paper, tables, verdict, wording
+from masksweep.analysis import figures, paper, settings, tables, verdict, wording
 from masksweep.analysis.combining import pool_tasks
 from masksweep.analysis.cost import STAGES, compute_spent
 from masksweep.analysis.flagging import KINDS, flags
@@ -19,7 +19,7 @@ from masksweep.store.folder import Folder
 
 PAGE = "report.html"
 # Each task and model's figures take seconds, so a study larger than the paper's gets only some.
-PAPER_EXPERIMENTS, PAPER_CANDIDATES, DETAILED_IF_LARGER = 20, 3000, 10
+PAPER_EXPERIMENTS, PAPER_CANDIDATES, DETAILED_IF_LARGER = 20, 3000, 8
 _STYLE_OF_VERDICT = {
     verdict.MODULAR: "modular",
     verdict.SPECIALISED: "specialised",
@@ -32,7 +32,7 @@ def write_report(results: Results, out: Folder, all_figures: bool = False) -> st
     """Write report.html and figures/ into `out`, and return the page's address.
 
     Verdicts, flags and effects always cover everything. In a study larger than the paper's, only
-    the first ten pairs of a task and a model get figures of their own, unless `all_figures` is set.
+    the first eight pairs of a task and a model get figures of their own, unless `all_figures`.
     """
     results = tables.with_current_effects(results)
     answers, findings = verdict.judge(results), flags(results)
@@ -61,7 +61,11 @@ def write_report(results: Results, out: Folder, all_figures: bool = False) -> st
         finished=tables.is_finished(results),
         answers=list(_with_flag_counts(answers, findings)),
         pooled_answers=list(_with_flag_counts(pooled_answers, findings.iloc[:0])),
-        findings=[(*KINDS[kind], rows) for kind, rows in findings.groupby("kind", sort=False)],
+        findings=[
+            (KINDS[kind][0], advice, rows)
+            for (kind, advice), rows in findings.groupby(["kind", "advice"], sort=False)
+        ],
+        mask_kinds=settings.mask_kinds(results),
         beside_paper=list(_beside_paper(results, pd.concat([answers, pooled_answers]))),
         departures=_departures(results),
         pictures=pictures,

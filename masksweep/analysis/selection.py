@@ -12,7 +12,7 @@ PAPER_GATE = 0.9
 # Wider than the rounding of four float32 accuracies, and narrower than one problem in a million.
 ROUNDING = 2e-7
 SEARCH = ["task", "model", "base_model", "subroutine"]
-AXES = ["lr", "mask_init", "mask_start", "penalty"]
+AXES = ["lr", "mask_init", "mask_start", "penalty", "keep"]
 COMPLETED = ["passed", "below_gate"]
 
 

@@ -13,6 +13,8 @@ from masksweep.store.schemas import SCHEMAS
 
 QUESTION = ["task", "model", "subroutine"]
 DELTAS = {"subnetwork": "delta_sub", "ablation": "delta_abl"}
+# These ablate other weights of the trained network, so they have no subnetwork to measure.
+MASK_CONTROLS = ["random_mask", "complement_mask"]
 LEVEL = 0.95
 
 Estimate = dict[str, Any]
@@ -36,9 +38,9 @@ def estimate_effects(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def measured_runs(runs: pd.DataFrame) -> pd.DataFrame:
-    """The runs that enter the effects. A random mask has no subnetwork to measure."""
+    """The runs that enter the effects."""
     runs = runs.assign(**{column: numbers(runs[column]) for column in DELTAS.values()})
-    has_subnetwork = np.isfinite(runs.delta_sub) | runs.control.isin(["random_mask"])
+    has_subnetwork = np.isfinite(runs.delta_sub) | runs.control.isin(MASK_CONTROLS)
     return runs[has_subnetwork & np.isfinite(runs.delta_abl)]
 
 
@@ -59,9 +61,7 @@ def contrast(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Estimate]:
 
 
 def _effects(runs: pd.DataFrame) -> Iterator[tuple[str, Estimate]]:
-    trained, random, random_mask = (
-        runs[runs.control == control] for control in ("trained", "random", "random_mask")
-    )
+    trained, random = (runs[runs.control == control] for control in ("trained", "random"))
     if trained.empty:
         return
     fit = _CellMeans(_cells(trained))
@@ -71,12 +71,15 @@ def _effects(runs: pd.DataFrame) -> Iterator[tuple[str, Estimate]]:
         for effect, estimate in contrast(trained, random).items():
             yield f"random_minus_trained_{effect}", estimate
 
-    paired = cluster_means(random_mask, "delta_abl") - cluster_means(trained, "delta_abl")
-    paired = paired.dropna()
-    if not paired.empty:
-        fit = _CellMeans([(paired.to_numpy(), np.arange(len(paired)))])
-        used = int(sum(side.base_model.isin(paired.index).sum() for side in (trained, random_mask)))
-        yield "random_mask_minus_trained_ablation", {**fit.estimate({0: 1}), "n_obs": used}
+    for control in MASK_CONTROLS:
+        masks = runs[runs.control == control]
+        if masks.empty:
+            continue
+        paired = (cluster_means(masks, "delta_abl") - cluster_means(trained, "delta_abl")).dropna()
+        if not paired.empty:
+            fit = _CellMeans([(paired.to_numpy(), np.arange(len(paired)))])
+            used = int(sum(side.base_model.isin(paired.index).sum() for side in (trained, masks)))
+            yield f"{control}_minus_trained_ablation", {**fit.estimate({0: 1}), "n_obs": used}
 
 
 def _cells(*sides: pd.DataFrame) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -19,10 +19,16 @@ from masksweep.analysis.statistics import QUESTION, estimate_effects
 from masksweep.errors import MasksweepError, suggestion
 from masksweep.results import Results
 from masksweep.store.schemas import FLAG, REAL, SCHEMAS, TEXT
+from masksweep.study.resolved import Experiment
 
 EXPERIMENT = ["task", "model"]
 BASE_MODEL = [*EXPERIMENT, "base_model"]
-CONTROL_NAMES = {"trained": "trained", "random": "random network", "random_mask": "random mask"}
+CONTROL_NAMES = {
+    "trained": "trained",
+    "random": "random network",
+    "random_mask": "random mask",
+    "complement_mask": "complement mask",
+}
 
 
 def results_from_tables(
@@ -55,8 +61,8 @@ def with_current_effects(results: Results) -> Results:
 
 def questions(results: Results) -> list[tuple[str, str, str]]:
     """Every task, model and subroutine that is planned or has a row, in the study's order."""
-    planned = results.study.experiments if results.study else []
-    found = [(each.task, each.model, name) for each in planned for name in each.subroutines]
+    every = results.study.experiments if results.study else []
+    found = [(each.task, each.model, name) for each in every for name in each.subroutines]
     for task, model, *names in _distinct(results.base_models, "subroutine_a", "subroutine_b"):
         found += [(task, model, name) for name in names]
     found += _distinct(results.candidates, "subroutine") + _distinct(results.runs, "subroutine")
@@ -95,10 +101,20 @@ def is_finished(results: Results) -> bool:
     return results.progress is None or results.progress.state == "finished"
 
 
+def planned(results: Results, task: str, model: str) -> Experiment | None:
+    """The settings of a task and model, where they are recorded."""
+    every = results.study.experiments if results.study else []
+    return next((each for each in every if (each.task, each.model) == (task, model)), None)
+
+
 def mask_gate(results: Results, task: str, model: str) -> float | None:
-    planned = results.study.experiments if results.study else []
-    gates = (each.masks.gate for each in planned if (each.task, each.model) == (task, model))
-    return next(gates, None)
+    experiment = planned(results, task, model)
+    return experiment.masks.gate if experiment else None
+
+
+def outcomes(candidates: pd.DataFrame) -> pd.Series:
+    """Each candidate's status, or "winner"."""
+    return candidates.status.astype(object).mask(candidates.selected.isin([True]), "winner")
 
 
 def base_model_outcomes(results: Results) -> pd.DataFrame:
@@ -120,11 +136,12 @@ def searches_below_gate(results: Results) -> pd.DataFrame:
             undecided=candidates.status.isin(["passed", "failed"]),
             diverged=candidates.status.isin(["diverged"]),
             best=numbers(candidates.subroutine_acc),
+            pruned=candidates.status.isin(["pruned"]),
         )
         .groupby(SEARCH, observed=True)
-        .agg({"undecided": "any", "diverged": "all", "best": "max"})
+        .agg({"undecided": "any", "diverged": "all", "best": "max", "pruned": "sum"})
     )
-    return searches.loc[~(searches.undecided | searches.diverged), ["best"]].reset_index()
+    return searches.loc[~(searches.undecided | searches.diverged), ["best", "pruned"]].reset_index()
 
 
 def _distinct(table: pd.DataFrame, *columns: str) -> list[tuple]:

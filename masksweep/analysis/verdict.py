@@ -7,7 +7,7 @@ import pandas as pd
 
 from masksweep.analysis import tables, wording
 from masksweep.analysis.selection import ROUNDING
-from masksweep.analysis.statistics import DELTAS, QUESTION, measured_runs
+from masksweep.analysis.statistics import DELTAS, MASK_CONTROLS, QUESTION, measured_runs
 from masksweep.analysis.tables import CONTROL_NAMES, EXPERIMENT, rows_where
 from masksweep.analysis.wording import counted, listed, signed
 from masksweep.results import Results
@@ -18,7 +18,7 @@ TOO_FEW = "too few models to say"
 NO_EVIDENCE = "no evidence"
 # A mean this far in the predicted direction is never called absent for having a wide interval.
 SIZEABLE = 0.1
-CONTROL_OF_SETTING = {"random_network": "random", "random_mask": "random_mask"}
+CONTROL_OF_SETTING = {"random_network": "random"} | {name: name for name in MASK_CONTROLS}
 COLUMNS = [
     *QUESTION,
     "verdict",

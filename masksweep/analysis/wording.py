@@ -20,6 +20,11 @@ def signed(value: float) -> str:
     return "0.00"
 
 
+def number(value: float) -> str:
+    """A setting, as short as it can be written."""
+    return f"{value:.4g}".replace("e-0", "e-").replace("-", MINUS)
+
+
 def interval(low: float, high: float) -> str:
     return "no interval" if math.isnan(low) else f"{signed(low)} to {signed(high)}"
 

@@ -2,13 +2,25 @@ import pandas as pd
 import pytest
 
 from masksweep.analysis import results_from_tables
-from tests.analysis.simulated import simulate
+from tests.analysis.simulated import MAGNITUDE, RANGES, simulate
 
 
 @pytest.fixture(scope="session")
 def modular():
     """A finished study of one task and model. Tests change copies of it."""
     return simulate()
+
+
+@pytest.fixture(scope="session")
+def searched():
+    """Ranges of init and penalty, with every control."""
+    controls = ["random_network", "random_mask", "complement_mask"]
+    return simulate(masks=RANGES, tensors=2, controls=controls)
+
+
+@pytest.fixture(scope="session")
+def magnitude():
+    return simulate(masks=MAGNITUDE, tensors=2)
 
 
 @pytest.fixture(scope="session")

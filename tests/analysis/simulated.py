@@ -9,13 +9,24 @@ import pandas as pd
 import pyarrow as pa
 
 from masksweep.analysis import ablation_score, delta, estimate_effects, select_configurations
+from masksweep.analysis.selection import AXES
+from masksweep.analysis.statistics import MASK_CONTROLS
+from masksweep.analysis.verdict import CONTROL_OF_SETTING
 from masksweep.results import Results
 from masksweep.store.progress import Progress
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
 from masksweep.study.resolved import Experiment, Study
+from masksweep.study.settings import Range
 
 GRID = {"lr": [0.01, 0.003], "init": [0.05, 0.0], "start": ["all", "last"], "epochs": 10}
+RANGES = {
+    "lr": [0.01],
+    "init": {"low": -0.1, "high": 0.1},
+    "penalty": {"low": 1e-7, "high": 1e-3, "log": True},
+    "trials": 10,
+}
+MAGNITUDE = {"method": "magnitude", "keep": [0.4, 0.2, 0.1], "repeats": 1}
 PARTITIONS = ["sub_target_acc", "sub_other_acc", "abl_target_acc", "abl_other_acc"]
 TENSOR_SIZE = 50_000
 # Mean accuracies on those partitions.
@@ -23,6 +34,7 @@ TYPICAL = {
     "trained": [0.97, 0.33, 0.45, 0.92],
     "random": [0.9, 0.35, 0.34, 0.3],
     "random_mask": [np.nan, np.nan, 0.95, 0.95],
+    "complement_mask": [np.nan, np.nan, 0.95, 0.85],
 }
 
 
@@ -33,6 +45,7 @@ def simulate(
     seeds=(0, 1, 2),
     masks=None,
     tensors=12,
+    controls=("random_network", "random_mask"),
 ) -> Results:
     experiments = [
         Experiment(
@@ -51,7 +64,7 @@ def simulate(
     ]
     rows = {name: [] for name in SCHEMAS}
     for experiment, seed in itertools.product(experiments, seeds):
-        _BaseModel(experiment, seed, tensors, rows).add_rows()
+        _BaseModel(experiment, seed, tensors, controls, rows).add_rows()
     frames = {name: pd.DataFrame(rows[name], columns=SCHEMAS[name].names) for name in SCHEMAS}
 
     candidates, runs = frames["candidates"], frames["runs"]
@@ -64,7 +77,6 @@ def simulate(
         [_epochs(frames["base_models"], "val_acc"), _epochs(candidates, "subroutine_acc")]
     ).reindex(columns=SCHEMAS["epochs"].names)
 
-    controls = ["random_network", "random_mask"]
     return Results(
         **{name: _arrow(name, frame).to_pandas() for name, frame in frames.items()},
         study=Study(name="simulated", experiments=experiments, controls=controls, resources={}),
@@ -86,9 +98,20 @@ def changed(results, name, where, **values):
     return replace(results, **{name: table})
 
 
+def with_settings(results, **sections):
+    """With other settings in its study, and the same tables."""
+    experiments = []
+    for each in results.study.experiments:
+        settings = each.model_dump()
+        for name, value in sections.items():
+            settings[name] = settings[name] | value if isinstance(value, dict) else value
+        experiments.append(Experiment(**settings))
+    return replace(results, study=results.study.model_copy(update={"experiments": experiments}))
+
+
 def nothing_passed(results):
     results = changed(results, "candidates", "status != 'pruned'", status="below_gate")
-    results = changed(results, "candidates", "lr > 0", selected=False, subroutine_acc=0.62)
+    results = changed(results, "candidates", "index >= 0", selected=False, subroutine_acc=0.62)
     return emptied(results, "runs", "layers", "overlap", "effects")
 
 
@@ -117,8 +140,9 @@ def _id(*parts):
 
 
 class _BaseModel:
-    def __init__(self, experiment, seed, tensors, rows):
+    def __init__(self, experiment, seed, tensors, controls, rows):
         self.experiment, self.rows = experiment, rows
+        self.controls = ["trained", *(CONTROL_OF_SETTING[name] for name in controls)]
         self.key = {"task": experiment.task, "model": experiment.model, "base_model": seed}
         self.random = np.random.default_rng(int(_id(self.key), 16))
         names = ["attention.self.query", "attention.self.value", "intermediate.dense"]
@@ -150,10 +174,11 @@ class _BaseModel:
     def add_search(self, subroutine):
         masks = self.experiment.masks
         candidates = []
-        for point in itertools.product(masks.lr, masks.init, masks.start, masks.penalty):
-            settings = dict(zip(["lr", "mask_init", "mask_start", "penalty"], point, strict=True))
+        for settings in self.points():
             row = self.trial(subroutine, settings, "trained", noise=0.15)
             status = ["passed", "below_gate", "pruned"][max(len(candidates) % 5 - 2, 0)]
+            if status == "pruned" and masks.method == "magnitude":
+                status = "below_gate"
             if status != "passed":
                 row |= {"status": status, "subroutine_acc": self.near(0.55, 0.1)}
             if status == "pruned":
@@ -162,11 +187,11 @@ class _BaseModel:
         self.rows["candidates"] += candidates
 
         best = select_configurations(pd.DataFrame(candidates)).iloc[0]
-        settings = best[["lr", "mask_init", "mask_start", "penalty"]].to_dict()
-        for control, repeat in itertools.product(TYPICAL, range(masks.repeats)):
+        settings = best[list(masks.axes)].to_dict()
+        for control, repeat in itertools.product(self.controls, range(masks.repeats)):
             which = {"control": control, "repeat": repeat}
             run = self.trial(subroutine, settings | which, control, noise=0.04)
-            if control == "random_mask":
+            if control in MASK_CONTROLS:
                 run |= {"subroutine_acc": np.nan, "epochs": 0, "epochs_run": 0}
             self.rows["runs"].append(run | {"seconds": 0.1 + 1.1 * run["epochs_run"]})
             self.rows["layers"] += [
@@ -176,11 +201,26 @@ class _BaseModel:
                 for kept in [int(TENSOR_SIZE * 10 ** self.random.uniform(-3, -1))]
             ]  # fmt: skip
 
+    def points(self):
+        masks = self.experiment.masks
+        axes = {name: masks.axes[name] for name in AXES if name in masks.axes}
+        if masks.has_range:
+            return [{n: self.draw(a) for n, a in axes.items()} for _ in range(masks.trial_count)]
+        return [dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values())]
+
+    def draw(self, axis):
+        if not isinstance(axis, Range):
+            return axis[self.random.integers(len(axis))]
+        space = np.geomspace if axis.log else np.linspace
+        return self.random.choice(space(axis.low, axis.high, 1000))
+
     def trial(self, subroutine, settings, control, noise):
-        epochs, masked = self.experiment.masks.epochs, TENSOR_SIZE * len(self.tensors)
+        masks, masked = self.experiment.masks, TENSOR_SIZE * len(self.tensors)
+        epochs = 0 if masks.method == "magnitude" else masks.epochs
         return (
             self.key
             | settings
+            | {"method": masks.method, "unit": masks.unit}
             | {"id": _id(self.key, subroutine, settings), "subroutine": subroutine}
             | {"status": "passed", "ablation": "zero", "epochs": epochs, "epochs_run": epochs}
             | {"subroutine_acc": self.random.uniform(0.92, 1), "masked_weights": masked}

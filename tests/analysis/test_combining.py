@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -12,9 +13,18 @@ from masksweep.analysis import (
     results_from_tables,
     verdicts,
 )
+from masksweep.datasets.own import entries
 from masksweep.errors import MasksweepError
+from masksweep.models.own import OwnModel
 from masksweep.store.schemas import SCHEMAS
-from tests.analysis.simulated import changed, emptied, simulate, unfinished, write_run_folder
+from tests.analysis.simulated import (
+    changed,
+    emptied,
+    simulate,
+    unfinished,
+    with_settings,
+    write_run_folder,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -54,6 +64,58 @@ def test_different_settings_are_refused_or_kept_apart(modular):
         "bert_tiny_pretrained (mild)": 3,
         "bert_tiny_pretrained (harsh)": 1,
     }
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"masks": {"init": {"low": 0, "high": 1}}}, "masks.init is {low: -0.1, high: 0.1} in one"),
+        ({"masks": {"init": [0]}}, "in one and [0.0] in the other"),
+        ({"masks": {"trials": None}}, "masks.trials is 10 in one and 12"),
+        ({"masks": {"sampler": "random"}}, "masks.sampler is tpe in one and random"),
+        ({"masks": {"method": "magnitude"}}, "masks.method"),
+        ({"masks": {"unit": "neuron"}}, "masks.unit"),
+        ({"data": {"mask_train": 64}}, "data.mask_train is 10000 in one and 64"),
+        ({"precision": "bf16"}, "precision is float32 in one and bf16"),
+    ],
+)
+def test_a_refusal_names_the_setting_that_differs(searched, change, words):
+    with pytest.raises(MasksweepError, match=re.escape(words)):
+        load_many([searched, with_settings(searched, **change)])
+
+
+def test_settings_that_come_to_the_same_are_merged(searched, tmp_path):
+    spelt_out = with_settings(searched, data={"mask_train": 10_000}, masks={"keep": [0.5]})
+    joined = load_many([searched, write_run_folder(spelt_out, tmp_path / "run")])
+    assert len(joined.runs) == len(searched.runs)
+
+
+def test_own_tasks_and_models_are_known_by_content_and_not_by_path(modular, tmp_path):
+    def study_in(name, word="text", weights=b"1"):
+        root = tmp_path / name
+        root.mkdir()
+        rows = [f"{word} {number},{number % 2},{number // 2 % 2}" for number in range(400)]
+        (root / f"{name}.csv").write_text("\n".join(["text,subject,verb", *rows]))
+        (root / f"{name}.safetensors").write_bytes(weights)
+        keys = {
+            "file": f"{name}.csv",
+            "input": "text",
+            "subroutines": {"subject": "1", "verb": "1"},
+        }
+        model = OwnModel(huggingface="some/model", checkpoint=f"{name}.safetensors")
+        own = {
+            "own_task": entries.describe(keys, root),
+            "own_model": model.with_checkpoints(model.entry(root, "text"), root),
+        }
+        results = with_settings(modular, builtin_task="", builtin_model="", **own)
+        return write_run_folder(results, root / "run")
+
+    first = study_in("first")
+    assert len(load_many([first, study_in("moved")]).runs) == len(modular.runs)
+    with pytest.raises(MasksweepError, match="but the task is"):
+        load_many([first, study_in("edited", word="other")])
+    with pytest.raises(MasksweepError, match="but checkpoint is"):
+        load_many([first, study_in("retrained", weights=b"2")])
 
 
 def test_what_cannot_be_shown_to_agree_is_refused(modular):

@@ -42,7 +42,7 @@ def test_every_column_is_defined_and_no_other(table):
     assert sorted(shared + defined(page[table])) == sorted(SCHEMAS[table].names)
 
 
-def test_every_effect_flag_and_figure_is_listed(modular):
-    assert set(defined(sections("tables.md")["The five effects"])) == set(modular.effects.effect)
+def test_every_effect_flag_and_figure_is_listed(searched):
+    assert set(defined(sections("tables.md")["The six effects"])) == set(searched.effects.effect)
     assert defined(sections("report.md")["Flags"]) == list(KINDS)
     assert sorted(defined(sections("report.md")["Figures"])) == figures.__all__

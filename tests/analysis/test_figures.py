@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from masksweep.analysis import figures
 from masksweep.analysis.cost import compute_spent
-from masksweep.analysis.figures.canvas import BLUE
+from masksweep.analysis.figures.canvas import BLUE, GREY, PINK
+from masksweep.analysis.figures.score_by_axis import NO_SCORE
 from masksweep.errors import MasksweepError
 from masksweep.store.schemas import SCHEMAS
 from tests.analysis.simulated import changed, emptied, simulate
@@ -126,3 +129,62 @@ def test_compute_counts_what_pruning_skipped(modular):
 def test_a_figure_of_one_experiment_asks_which(language):
     with pytest.raises(MasksweepError, match="match 2"):
         figures.grid(language, model="bert_small")
+
+
+def test_the_complement_stands_beside_the_other_controls(searched):
+    runs = searched.runs.query("control == 'complement_mask'")
+    assert sorted(points(figures.deltas(searched).axes[1], "o", PINK)[:, 1]) == sorted(
+        runs.delta_abl
+    )
+    means = points(figures.effects(searched).axes[1], "D", PINK)[:, 0]
+    assert list(means) == pytest.approx(list(runs.groupby("subroutine").delta_abl.mean()))
+
+
+def test_scores_has_a_panel_for_each_axis_that_varies(searched):
+    subject, verb = np.reshape(figures.scores(searched).axes, (2, 3))
+    assert [axes.get_xlabel() for axes in verb] == ["masks.start", "masks.init", "masks.penalty"]
+    assert [axes.get_xscale() for axes in verb] == ["linear", "linear", "log"]
+    assert subject[0].get_ylabel().startswith("subject")
+    assert subject[0].get_position().y0 > verb[0].get_position().y1
+
+
+def test_scores_tells_the_outcomes_apart(searched):
+    last = "index == index.max()"
+    results = changed(searched, "candidates", last, status="failed", score=np.nan)
+    start, _, penalty = figures.scores(results).axes[3:]
+    own = results.candidates.query("subroutine == 'verb'").fillna({"score": NO_SCORE})
+    for where, marker, colour in [
+        ("selected", "*", None),
+        ("status == 'passed' and ~selected", "o", BLUE),
+        ("status == 'below_gate'", "o", GREY),
+        ("status == 'pruned'", "|", None),
+        ("status == 'failed'", "x", None),
+    ]:
+        expected = own.query(where)
+        assert (
+            points(penalty, marker, colour).tolist()
+            == expected[["penalty", "score"]].values.tolist()
+        )
+        names = labels(start.get_xticklabels())
+        assert [names[round(x)] for x, _ in points(start, marker, colour)] == list(
+            expected.mask_start
+        )
+
+
+def test_scores_without_a_study_takes_its_axes_from_the_candidates(searched):
+    row = figures.scores(replace(searched, study=None)).axes[3:]
+    scales = {axes.get_xlabel(): axes.get_xscale() for axes in row}
+    assert scales == {"masks.init": "linear", "masks.start": "linear", "masks.penalty": "log"}
+
+
+def test_a_grid_of_magnitude_masks_is_keep_by_start(magnitude):
+    axes = figures.grid(magnitude).axes[0]
+    rows, keeps = labels(axes.get_yticklabels()), labels(axes.get_xticklabels())
+    drawn = {(x // 3, float(keeps[x]), rows[y]) for x, y in points(axes, "*").astype(int)}
+    winners = magnitude.candidates.query("selected and subroutine == 'subject'")
+    assert drawn == set(zip(winners.base_model, winners.keep, winners.mask_start, strict=True))
+    assert axes.get_xlabel() == "keep"
+
+
+def test_magnitude_masks_have_no_learning_curves(magnitude):
+    assert [axes.get_title() for axes in figures.learning_curves(magnitude).axes] == ["base models"]

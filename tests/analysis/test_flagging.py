@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 
 from masksweep.analysis import flags
-from tests.analysis.simulated import changed, nothing_passed
+from tests.analysis.simulated import changed, nothing_passed, with_settings
+from tests.studies import PLANTED, run_here
 
 pytestmark = pytest.mark.filterwarnings("error")
 VERB = "base_model == 1 and subroutine == 'verb'"
@@ -36,6 +37,7 @@ def test_a_sound_study_has_no_flags(sound):
         ("runs", REPEAT + "'trained'", {"kept_weights": 0}, "empty_mask", "1 repeat"),
         ("runs", REPEAT + "'trained'", MISSED, "repeat_below_gate", "1 of 9 runs"),
         ("runs", REPEAT + "'random'", MISSED, "control_below_gate", "lowest has 0.800"),
+        ("runs", REPEAT + "'random_mask'", {"status": "failed"}, "failed", "1 final run"),
         ("runs", VERB, {"delta_abl": float("nan")}, "few_base_models", "base models 0 and 2"),
     ],
 )
@@ -85,3 +87,55 @@ def test_a_failed_pretraining_is_flagged(sound):
     assert list(flags(replace(sound, pretraining=failed)).message) == [
         "Its pretraining failed: no memory"
     ]
+
+
+def edges(results, **winner):
+    """The edge flags once one winner has these settings, and no other could be bettered."""
+    results = changed(results, "candidates", "selected", score=0.75)
+    found = flags(changed(results, "candidates", WINNER, score=0.5, **winner))
+    return list(found.query("kind == 'grid_edge'").message)
+
+
+@pytest.mark.parametrize(
+    ("init", "penalty", "expected"),
+    [
+        (0.0, 1e-5, None),
+        (0.079, 2.6e-7, None),  # on a linear scale, this penalty would be at the low end
+        (0.0, 2.5e-7, "near the low end of masks.penalty (1e-07)"),
+        (0.0, 4e-4, "near the high end of masks.penalty (0.001)"),
+        (0.081, 1e-5, "near the high end of masks.init (0.1)"),
+    ],
+)
+def test_the_edge_of_a_range_is_its_outer_tenth(searched, init, penalty, expected):
+    messages = [f"Of 3 winners: 1 {expected}."] if expected else []
+    assert edges(searched, mask_init=init, penalty=penalty) == messages
+
+
+def test_keep_has_edges_unless_it_can_go_no_further(magnitude):
+    assert edges(magnitude, keep=0.2) == []
+    assert edges(magnitude, keep=0.4) == ["Of 3 winners: 1 at the highest masks.keep (0.4)."]
+    assert edges(with_settings(magnitude, masks={"keep": [0.1, 1]}), keep=1.0) == []
+
+
+def test_without_a_study_the_edges_are_those_of_the_values_tried(magnitude):
+    alone = replace(magnitude, study=None)
+    assert edges(alone, keep=0.1) == ["Of 3 winners: 1 at the lowest masks.keep (0.1)."]
+
+
+def test_advice_names_only_settings_that_the_method_has(modular, magnitude):
+    learned, untrained = (flags(nothing_passed(each)).iloc[0] for each in (modular, magnitude))
+    assert "masks.penalty" in learned.advice
+    assert "Pruning stopped 3 candidates" in learned.message
+    assert "masks.keep" in untrained.advice
+    assert "masks.penalty" not in untrained.advice
+    assert "Pruning" not in untrained.message
+
+
+@pytest.mark.parametrize(("keep", "flagged"), [(0.75, ["first", "second"]), (0.25, [])])
+def test_a_complement_that_cannot_match_its_subnetwork(keep, flagged, tmp_path):
+    masks = {"method": "magnitude", "keep": keep, "start": "all", "gate": 0}
+    results = run_here(PLANTED | {"masks": masks, "controls": ["complement_mask"]}, tmp_path)
+    found = flags(results).query("kind == 'small_complement'")
+    assert list(found.subroutine) == flagged
+    assert found.message.str.startswith("1 of 1 run, on base model 0.").all()
+    assert found.advice.str.contains("masks.keep no value over 0.5").all()

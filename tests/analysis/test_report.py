@@ -9,7 +9,15 @@ from matplotlib.text import Text
 from masksweep.analysis import figures, gallery, paper, report, write_report
 from masksweep.store.folder import Folder
 from masksweep.store.schemas import SCHEMAS
-from tests.analysis.simulated import changed, emptied, nothing_passed, simulate, unfinished
+from tests.analysis.simulated import (
+    RANGES,
+    changed,
+    emptied,
+    nothing_passed,
+    simulate,
+    unfinished,
+    with_settings,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 TASK, MODEL, SUBROUTINES = "<script>$\\oops$", "../A&B {{ 7 * 7 }}", ("<i>$x^$", "$_$")
@@ -56,7 +64,7 @@ def test_the_page_is_self_contained_and_keeps_names_as_text(odd_names, tmp_path)
     embedded = [link for link in page.links if link.startswith("data:image/png")]
     linked = [link for link in page.links if not link.startswith(("#", "data:"))]
     assert sorted(tmp_path / "out" / link for link in linked) == sorted(files)
-    assert len(files) == 2 * len(embedded) == 16
+    assert len(files) == 2 * len(embedded) == 18
     for path in files:
         assert path.suffix[1:].upper().encode() in path.read_bytes()[:4]
 
@@ -106,6 +114,79 @@ def test_the_papers_own_settings_show_no_departure(modular):
     assert paper.departures(type(experiment)(**settings)) == []
     balanced = type(experiment)(**settings | {"data": {}})
     assert paper.departures(balanced) == [("data.stimuli", "balanced", "paper")]
+
+
+def departures(results, **sections):
+    """Those that these settings add."""
+    before, after = (
+        paper.departures(each.study.experiments[0])
+        for each in (results, with_settings(results, **sections))
+    )
+    return [row for row in after if row not in before]
+
+
+def test_departures_read_as_in_a_study_file(modular):
+    assert departures(modular, masks=RANGES | {"lr": [0.01, 0.003]}) == [
+        ("masks.init", "{low: -0.1, high: 0.1}", "[0.1, 0.05, 0.0, -0.05]"),
+        ("masks.penalty", "{low: 1e-07, high: 0.001, log: true}", "[1e-08]"),
+        ("masks.trials", "10", "none"),
+        ("masks.sampler", "tpe", "none"),
+    ]
+    assert departures(
+        modular, precision="bf16", data={"mask_train": 64}, masks={"unit": "head"}
+    ) == [
+        ("precision", "bf16", "float32"),
+        ("data.mask_train", "64", "9500"),
+        ("masks.unit", "head", "weight"),
+    ]
+
+
+def test_settings_that_a_method_does_not_use_are_no_departure(magnitude):
+    keys = [key for key, *_ in paper.departures(magnitude.study.experiments[0])]
+    masks = [key.removeprefix("masks.") for key in keys if key.startswith("masks.")]
+    assert masks == ["method", "start", "keep", "repeats"]
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """The figures that a report asks for, which are not drawn."""
+    names = []
+
+    def add(self, draw, heading, *_):
+        names.append(draw.__name__)
+        return gallery.Picture(heading, "", "", "", (1, 1))
+
+    monkeypatch.setattr(gallery.Gallery, "add", add)
+    return names
+
+
+def test_a_search_of_ranges_gets_scores_and_no_grid(searched, tmp_path, drawn):
+    text = Page(searched, tmp_path).text
+    assert set(gallery.OF_EXPERIMENT) - {getattr(figures, name) for name in drawn} == {figures.grid}
+    mean = searched.runs.query("control == 'complement_mask' and subroutine == 'verb'").delta_abl
+    assert f"Complement mask, delta_abl {mean.mean():+.2f}" in text
+    assert "complement_mask_minus_trained_ablation" in text
+
+
+def test_one_candidate_that_was_not_trained_gets_no_scores_or_curves(tmp_path, drawn):
+    results = simulate(masks={"method": "magnitude", "keep": 0.2, "start": "all"}, tensors=1)
+    results = changed(results, "base_models", "selected", id="given")  # it has no epochs
+    assert "learn nothing from the task" in Page(results, tmp_path).text
+    assert "grid" in drawn
+    assert {"scores", "learning_curves"}.isdisjoint(drawn)
+
+
+def test_the_page_names_a_method_or_unit_that_is_not_the_papers(modular, tmp_path, drawn):
+    assert "Masks over" not in Page(modular, tmp_path).text
+    results = changed(modular, "candidates", "lr > 0", method="hard_concrete", unit="head")
+    assert "over heads, learned with the method hard_concrete" in Page(results, tmp_path).text
+
+
+def test_all_figures_lifts_the_limit_on_a_large_study(language, tmp_path, drawn, monkeypatch):
+    monkeypatch.setattr(report, "PAPER_EXPERIMENTS", 3)
+    monkeypatch.setattr(report, "DETAILED_IF_LARGER", 1)
+    assert "--all-figures" not in Page(language, tmp_path, all_figures=True).text
+    assert drawn.count("deltas") == 4
 
 
 def test_a_report_from_the_published_tables_shows_the_papers_results(

@@ -131,3 +131,9 @@ def test_importing_the_package_loads_no_heavy_library():
     heavy = {"torch", "ray", "statsmodels", "scipy", "matplotlib"}
     script = f"import sys, masksweep.analysis; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_magnitude_masks_that_tie_go_to_the_lowest_keep():
+    untrained = {"lr": None, "mask_init": None}
+    candidates = search(more={"keep": 0.4, "id": "a"}, less={"keep": 0.3, "id": "b"})
+    assert winners(candidates.assign(**untrained)) == ["less"]

@@ -23,7 +23,7 @@ def runs_of(**ablations_by_control):
             "subroutine": "a",
             "control": control,
             "base_model": base_model,
-            "delta_sub": np.nan if control == "random_mask" else 0.5 - value / 2,
+            "delta_sub": np.nan if control.endswith("_mask") else 0.5 - value / 2,
             "delta_abl": value,
         }
         for control, ablations in ablations_by_control.items()
@@ -72,9 +72,12 @@ def test_welch_needs_two_clusters_on_each_side():
     assert effects_of(trained=TRAINED, random=CONTROL[:1]).p_value_welch.isna().all()
 
 
-def test_random_masks_are_paired_by_base_model():
-    effects = effects_of(trained=[*TRAINED, [0.7]], random_mask=CONTROL)
-    effect = effects.loc["random_mask_minus_trained_ablation"]
+@pytest.mark.parametrize(
+    ("control", "other"), [("random_mask", "complement_mask"), ("complement_mask", "random_mask")]
+)
+def test_mask_controls_are_paired_by_base_model(control, other):
+    effects = effects_of(trained=[*TRAINED, [0.7]], **{control: CONTROL, other: TRAINED})
+    effect = effects.loc[f"{control}_minus_trained_ablation"]
     expected = stats.ttest_rel(np.mean(CONTROL, axis=1), np.mean(TRAINED, axis=1))
     assert (effect.n_obs, effect.n_clusters) == (12, 3)
     assert effect.p_value == pytest.approx(expected.pvalue)

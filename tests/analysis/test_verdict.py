@@ -39,6 +39,8 @@ def verdict_on(sub, abl, **controls):
         (HIGH, NIL, {"random": HIGH, "random_mask": HIGH}, SPECIALISED, "does not reliably hurt"),
         (HIGH, STRONG, {"random": NIL, "random_mask": STRONG}, SPECIALISED, "random-mask control"),
         (HIGH, STRONG, {"random": [-0.7] * 3, "random_mask": NIL}, SPECIALISED, "random-network"),
+        (HIGH, STRONG, {"random": NIL, "complement_mask": STRONG}, SPECIALISED, "complement-mask"),
+        (HIGH, STRONG, {"complement_mask": NIL}, MODULAR, "than in the complement-mask control"),
         (HIGH, STRONG, {"random": [np.nan] * 3}, TOO_FEW, "no result from the random-network"),
         (HIGH, [-0.6, -0.03, -0.3], {"random": NIL}, TOO_FEW, "delta_abl includes zero"),
         ([0.7, 0.05, 0.4], STRONG, {}, TOO_FEW, "delta_sub includes zero"),
@@ -65,6 +67,9 @@ def test_a_row_carries_the_numbers_behind_it():
     )
     assert row.random_network_delta_abl == pytest.approx(0.2)
     assert np.isnan(row.random_mask_delta_abl)
+    assert np.isnan(row.complement_mask_delta_abl)
+    row = verdict_on(HIGH, STRONG, complement_mask=[0.2, 0.3, 0.4])
+    assert row.complement_mask_delta_abl == pytest.approx(0.3)
 
 
 def test_no_variance_is_not_dressed_up_as_an_interval():
@@ -77,8 +82,10 @@ def test_verdicts_follow_the_runs_and_not_stale_effects(modular):
     assert list(verdicts(one).verdict) == [TOO_FEW] * 2
 
 
-def test_a_planned_control_must_have_a_result(modular):
-    without = replace(modular, runs=modular.runs.query("control != 'random_mask'"))
+@pytest.mark.parametrize("control", ["random_mask", "complement_mask"])
+def test_a_planned_control_must_have_a_result(searched, control):
+    assert list(verdicts(searched).verdict) == [MODULAR] * 2
+    without = replace(searched, runs=searched.runs[searched.runs.control != control])
     assert list(verdicts(without).verdict) == [TOO_FEW] * 2
 
 

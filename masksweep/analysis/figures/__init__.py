@@ -7,6 +7,7 @@ take `task` and `model` where the results hold several.
 from masksweep.analysis.figures.final_runs import accuracies, deltas
 from masksweep.analysis.figures.heat_map import grid
 from masksweep.analysis.figures.overview import compute, effects, pretraining
+from masksweep.analysis.figures.score_by_axis import scores
 from masksweep.analysis.figures.search import learning_curves, sparsity
 from masksweep.analysis.figures.tensors import layers, overlap
 
@@ -20,5 +21,6 @@ __all__ = [
     "learning_curves",
     "overlap",
     "pretraining",
+    "scores",
     "sparsity",
 ]

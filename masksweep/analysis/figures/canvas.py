@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from itertools import product
 from typing import Any, Protocol
 
 import matplotlib.style
@@ -23,8 +24,10 @@ MAX_VECTOR_DOTS = 5000  # more make a PDF slow to write and to open
 CHARACTER_WIDTH = 0.054  # inches, in a tick label
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9"
+PINK = "#CC79A7"
 INK, GREY, FAINT = "#222222", "#8C8C8C", "#E6E6E6"
-CONTROL_COLOURS = {"trained": BLUE, "random": ORANGE, "random_mask": GREY}
+CONTROL_COLOURS = {"trained": BLUE, "random": ORANGE, "random_mask": GREY, "complement_mask": PINK}
+WINNER: dict[str, Any] = {"marker": "*", "markerfacecolor": "#FFD92F", "markersize": 10}
 DELTA_TITLES = {
     "delta_sub": "Subnetwork alone (modular: above zero)",
     "delta_abl": "Subnetwork removed (modular: below zero)",
@@ -110,6 +113,7 @@ def panels(
     title: str,
     titles: Sequence[str],
     *,
+    rows: int = 1,
     height: float = 1.75,
     left: float = 0.6,
     right: float = 0.12,
@@ -117,20 +121,20 @@ def panels(
     bottom: float = 0.7,
     gap: float = 0.2,
 ) -> tuple[Figure, list[Axes]]:
-    """A row of panels under a title, with room for a legend below."""
-
-    total = top + height + bottom
+    """Panels under a title, row by row, with room for a legend below."""
+    pitch = height + 0.36  # the gap holds tick labels
+    total = top + height + (rows - 1) * pitch + bottom
     figure = Figure((WIDTH, total))
     figure.text(0.08 / WIDTH, 1 - 0.08 / total, title, size=10.5, va="top")
     width = (WIDTH - left - right - gap * (len(titles) - 1)) / len(titles)
-    row = []
-    for place, text in enumerate(titles):
-        start = left + place * (width + gap)
-        axes = figure.add_axes((start / WIDTH, bottom / total, width / WIDTH, height / total))
+    every = []
+    for level, (place, text) in product(reversed(range(rows)), enumerate(titles)):
+        x, y = left + place * (width + gap), bottom + level * pitch
+        axes = figure.add_axes((x / WIDTH, y / total, width / WIDTH, height / total))
         axes.set_title(text, pad=5)
         axes.tick_params(**TICKS, labelleft=place == 0)
-        row.append(axes)
-    return figure, row
+        every.append(axes)
+    return figure, every
 
 
 def margin_for(labels: Sequence[str]) -> float:
@@ -166,6 +170,15 @@ def dot_style(colour: str, hollow: bool = False) -> dict[str, Any]:
 
 def key(label: str, **options: Any) -> Line2D:
     return Line2D([], [], label=label, **options)
+
+
+def outcome_keys(looks: dict[str, dict[str, Any]], outcomes: pd.Series) -> list[Line2D]:
+    """A key for each outcome of a candidate that occurs and has a mark."""
+    return [
+        key(name.replace("_", " "), **{"linestyle": "", "color": INK, **look})
+        for name, look in looks.items()
+        if look and name in set(outcomes)
+    ]
 
 
 def legend(figure: Figure, keys: Sequence[Artist]) -> None:

@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import CONTROL_COLOURS, GREY, INK, Experiment, plain
-from masksweep.analysis.statistics import DELTAS, estimate_effects, measured_runs
+from masksweep.analysis.statistics import DELTAS, MASK_CONTROLS, estimate_effects, measured_runs
 from masksweep.analysis.tables import CONTROL_NAMES, rows_where
 
 ACCURACIES = {
@@ -104,8 +104,8 @@ def _draw_runs(
 
 
 def _missed_gate(runs: pd.DataFrame) -> np.ndarray:
-    # A random mask carries the status of the repeat that it matches, not one of its own.
-    return (runs.status.isin(["below_gate"]) & ~runs.control.isin(["random_mask"])).to_numpy()
+    # A mask control carries the status of the repeat that it matches, not one of its own.
+    return (runs.status.isin(["below_gate"]) & ~runs.control.isin(MASK_CONTROLS)).to_numpy()
 
 
 def _name_groups(axes: Axes, names: list[str]) -> None:

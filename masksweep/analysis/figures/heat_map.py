@@ -14,14 +14,14 @@ from matplotlib.figure import Figure
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import INK, WIDTH, Experiment, plain
 from masksweep.analysis.selection import CHANCE, numbers
-from masksweep.analysis.tables import rows_where
+from masksweep.analysis.tables import outcomes, rows_where
 from masksweep.analysis.wording import MINUS
 
 MAX_LEVELS, MAX_ROWS = 8, 36
 STARTS = ["all", "last_two", "last"]
 # In order of precedence, for a cell that stands for several candidates.
 MARKS: dict[str, dict[str, Any]] = {
-    "winner": {"marker": "*", "markerfacecolor": "#FFD92F", "markersize": 10},
+    "winner": canvas.WINNER,
     "passed": {},
     "below_gate": {"marker": "o", "markerfacecolor": "white", "markersize": 4},
     "pruned": {"marker": "_", "markeredgewidth": 1.1, "markersize": 5},
@@ -37,12 +37,15 @@ def grid(experiment: Experiment) -> Figure:
     partition minus that on the target. Only candidates that pass the gate can win. Grey cells have
     no score, and hatched ones no candidate. An axis with many values is cut into ranges, and a cell
     then shows its best candidate."""
-    cells, row_labels, init_labels = _cells(experiment.results.candidates)
+    candidates = experiment.results.candidates
+    across = "keep" if candidates.keep.notna().any() else "mask_init"
+    setting = across.removeprefix("mask_")
+    cells, row_labels, column_labels = _cells(candidates, across)
     seeds = sorted(cells.base_model.unique())
-    shape = max(len(row_labels), 1), max(len(seeds) * len(init_labels), 1)
+    shape = max(len(row_labels), 1), max(len(seeds) * len(column_labels), 1)
     left, right = canvas.margin_for(row_labels), 0.72
     cell_width = (WIDTH - left - right) / len(experiment.subroutines) / shape[1]
-    labels = init_labels * len(seeds) if cell_width > 0.1 else []
+    labels = column_labels * len(seeds) if cell_width > 0.1 else []
     label_length = canvas.margin_for(labels) - canvas.margin_for([])
     upright = label_length < cell_width
     lines = max((len(label.splitlines()) for label in row_labels), default=1)
@@ -54,12 +57,12 @@ def grid(experiment: Experiment) -> Figure:
     )
     for axes, subroutine in zip(row, experiment.subroutines, strict=True):
         own = rows_where(cells, subroutine=subroutine)
-        x = pd.Index(seeds).get_indexer(own.base_model) * len(init_labels) + own.init.to_numpy()
+        x = pd.Index(seeds).get_indexer(own.base_model) * len(column_labels) + own.column.to_numpy()
         _draw_cells(axes, own.assign(x=x), shape, min(1.0, max(cell_width / 0.14, 0.4)))
         axes.set_xticks(range(len(labels)), labels, rotation=0 if upright else 90)
         axes.tick_params(axis="x", length=0, pad=3)
-        axes.set_xlabel("init" if labels else "init, rising in each base model")
-        _name_base_models(axes, seeds, len(init_labels), cell_width)
+        axes.set_xlabel(setting if labels else f"{setting}, rising in each base model")
+        _name_base_models(axes, seeds, len(column_labels), cell_width)
         canvas.note_if_empty(axes, own, "no candidates")
     canvas.name_rows(row, row_labels)
 
@@ -69,16 +72,11 @@ def grid(experiment: Experiment) -> Figure:
     colourbar = figure.colorbar(colours, cax=figure.add_axes(bar), ticks=[-0.75, 0, 0.75])
     colourbar.ax.tick_params(**canvas.TICKS)
     colourbar.set_label("score", labelpad=-2)
-    keys = [
-        canvas.key(name.replace("_", " "), linestyle="", color=INK, **mark)
-        for name, mark in MARKS.items()
-        if mark and name in set(cells.mark)
-    ]
-    canvas.legend(figure, keys)
+    canvas.legend(figure, canvas.outcome_keys(MARKS, cells.mark))
     return figure
 
 
-def _cells(candidates: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[str]]:
+def _cells(candidates: pd.DataFrame, across: str) -> tuple[pd.DataFrame, list[str], list[str]]:
     """One candidate for each cell, and the labels of the rows and of a base model's columns."""
     names = candidates.mask_start.astype(object).fillna("")
     starts = list(dict.fromkeys([*STARTS, *names]))
@@ -91,16 +89,18 @@ def _cells(candidates: pd.DataFrame) -> tuple[pd.DataFrame, list[str], list[str]
         if len(rows) <= MAX_ROWS:
             break
     row_labels = [
-        f"{plain(starts[s], 12)}, lr {lr_labels[r]}"
+        plain(starts[s], 12)
+        + (f", lr {lr_labels[r]}" if candidates.lr.notna().any() else "")
         + (f"\npenalty {penalty_labels[p]}" if len(penalty_labels) > 1 else "")
         for s, r, p in rows
     ]
-    init, init_labels = _levels(candidates.mask_init, MAX_LEVELS)
-    mark = candidates.status.astype(object).mask(candidates.selected.isin([True]), "winner")
+    column, column_labels = _levels(candidates[across], MAX_LEVELS)
+    mark = outcomes(candidates)
     precedence = mark.map({name: rank for rank, name in enumerate(MARKS)})
-    cells = candidates.assign(y=row.ravel(), init=init, mark=mark, precedence=precedence)
+    cells = candidates.assign(y=row.ravel(), column=column, mark=mark, precedence=precedence)
     cells = cells.sort_values(["precedence", "score"], ascending=[True, False])
-    return cells.drop_duplicates(["subroutine", "base_model", "y", "init"]), row_labels, init_labels
+    cells = cells.drop_duplicates(["subroutine", "base_model", "y", "column"])
+    return cells, row_labels, column_labels
 
 
 def _levels(column: pd.Series, limit: int) -> tuple[np.ndarray, list[str]]:

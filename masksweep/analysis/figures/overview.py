@@ -36,7 +36,7 @@ def effects(results: Results) -> Figure:
     runs = measured_runs(results.runs)
     fits = estimate_effects(rows_where(runs, control="trained"))
     means = runs.groupby([*QUESTION, "control"])[list(DELTAS.values())].mean().reset_index()
-    controls = [control for control in ("random", "random_mask") if control in set(runs.control)]
+    controls = [name for name in CONTROL_NAMES if name in set(runs.control) - {"trained"}]
     with canvas.style():
         figure, row = _forest("Effects on test data", questions)
         for axes, (effect, column) in zip(row, DELTAS.items(), strict=True):

@@ -34,9 +34,11 @@ def learning_curves(experiment: Experiment) -> Figure:
     task under the hard mask. A winner that is still rising at the end calls for more epochs."""
     results = experiment.results
     bases = results.base_models[results.base_models.stage != "sparsify"]
+    are_masks_trained = not results.candidates.method.isin(["magnitude"]).any()
     groups = [("base models", bases, "val_acc")] + [
         (plain(name, 20), rows_where(results.candidates, subroutine=name), "hard_acc")
         for name in experiment.subroutines
+        if are_masks_trained
     ]
     drawn = [_sample(trials) for _, trials, _ in groups]
     titles = [
@@ -60,19 +62,18 @@ def learning_curves(experiment: Experiment) -> Figure:
         canvas.accuracy_axis(axes)
         canvas.note_if_empty(axes, own, "no epochs")
     row[0].set_ylabel("validation accuracy")
-    keys = [
-        canvas.key("selected", **_CHOSEN),
-        canvas.key("selected, soft mask", **_SOFT),
-        canvas.key("not selected", **_OTHER | {"alpha": 1}),
-        canvas.key("pruned", marker="x", **_PRUNED | {"alpha": 1}),
-    ]
-    canvas.legend(figure, keys + _draw_gate(experiment, row[1:]))
+    keys = [canvas.key("selected", **_CHOSEN), canvas.key("not selected", **_OTHER | {"alpha": 1})]
+    if are_masks_trained:
+        keys.insert(1, canvas.key("selected, soft mask", **_SOFT))
+        keys.append(canvas.key("pruned", marker="x", **_PRUNED | {"alpha": 1}))
+        keys += _draw_gate(experiment, row[1:])
+    canvas.legend(figure, keys)
     return figure
 
 
 @canvas.of_one_experiment
 def sparsity(experiment: Experiment) -> Figure:
-    """Each candidate that was trained to the end, on validation data. A modular mask keeps enough
+    """Each candidate with a finished mask, on validation data. A modular mask keeps enough
     weights to solve its mask task, and removing them sends only the target to chance (dotted)."""
     candidates = experiment.results.candidates.dropna(subset=[*SERIES, "kept_weights"])
     scale = canvas.ShareAxis(canvas.kept_share(candidates))

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import BLUE, CONTROL_COLOURS, GREY, Experiment, plain
 from masksweep.analysis.selection import numbers
+from masksweep.analysis.statistics import MASK_CONTROLS
 from masksweep.analysis.tables import CONTROL_NAMES, rows_where
 
 MAX_NAMED_TENSORS = 28
@@ -22,8 +23,8 @@ def layers(experiment: Experiment) -> Figure:
     """The share of each tensor that the final masks keep, from the input (top) to the output. Each
     dot is one base model's mean over its repeats. A tensor before a mask's start has no dot."""
     table = experiment.results.layers
-    # A random mask keeps as many weights in each tensor as the trained one, so it adds nothing.
-    table = table[~table.control.isin(["random_mask"])]
+    # A mask control takes its size in each tensor from the trained mask, so it adds nothing.
+    table = table[~table.control.isin(MASK_CONTROLS)]
     is_base_mask = table.subroutine.isna() | table.subroutine.isin([""])
     groups = {plain(n, 20): rows_where(table, subroutine=n) for n in experiment.subroutines}
     if is_base_mask.any():
@@ -57,6 +58,7 @@ def overlap(experiment: Experiment) -> Figure:
         **{
             f"within {plain(n, 14)}": rows_where(within, subroutine=n)
             for n in experiment.subroutines
+            if len(within)  # which needs two repeats
         },
         "between the two": rows_where(table, comparison="between"),
     }

@@ -1,0 +1,114 @@
+"""Each candidate's score against each axis of its search."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from masksweep.analysis import settings, tables
+from masksweep.analysis.figures import canvas
+from masksweep.analysis.figures.canvas import BLUE, GREY, INK, RED, Experiment, plain
+from masksweep.analysis.selection import numbers
+from masksweep.analysis.wording import number
+from masksweep.study.settings import Range
+
+MAX_LEVELS = 6  # a list with more values is drawn to scale, as its labels would collide
+NO_SCORE = -0.98  # the height of the strip for candidates without a score
+# Drawn in this order, so that winners lie on top.
+LOOKS: dict[str, dict[str, Any]] = {
+    "below_gate": {"color": GREY, "marker": "o", "markerfacecolor": "white"},
+    "passed": {"color": BLUE, "marker": "o", "markeredgewidth": 0, "markersize": 4, "alpha": 0.7},
+    "pruned": {"color": RED, "marker": "|", "markersize": 6},
+    "diverged": {"color": INK, "marker": "^", "markersize": 4},
+    "failed": {"color": INK, "marker": "x", "markersize": 5, "markeredgewidth": 1.1},
+    "winner": canvas.WINNER | {"color": INK, "markeredgewidth": 0.5},
+}
+
+
+@canvas.of_one_experiment
+def scores(experiment: Experiment) -> Figure:
+    """The score of every candidate on validation data, against each setting that the search
+    varied. The other settings vary too, and there is one winner for each base model. Candidates
+    that ended early have no score, and lie in the strip below."""
+    results, subroutines = experiment.results, experiment.subroutines
+    searched = settings.searched_axes(results, experiment.task, experiment.model)
+    candidates = results.candidates.assign(outcome=tables.outcomes(results.candidates))
+    figure, panels = canvas.panels(
+        experiment.title,
+        [""] * max(len(searched), 1),
+        rows=len(subroutines),
+        height=1.35,
+        left=0.8,
+        right=0.2,
+        top=0.34,
+        gap=0.3,
+    )
+    has_strip = bool(candidates.score.isna().any())
+    grid = np.reshape(np.array(panels), (len(subroutines), -1))
+    for row, subroutine in zip(grid, subroutines, strict=True):
+        own = tables.rows_where(candidates, subroutine=subroutine)
+        y = np.nan_to_num(numbers(own.score), nan=NO_SCORE)
+        for axes, (column, axis) in zip(row, searched.items(), strict=False):
+            x = _place(axes, own, column, axis)
+            for outcome, look in LOOKS.items():
+                chosen = own.outcome.isin([outcome]).to_numpy()
+                canvas.dots(axes, x[chosen], y[chosen], look["color"], **look)
+        for axes in row:
+            _score_axis(axes, has_strip)
+        row[0].set_ylabel(f"{plain(subroutine, 20)}\nscore", labelpad=-2 if has_strip else 4)
+        if not searched:
+            row[0].set_xticks([])
+            canvas.note_if_empty(row[0], own.iloc[:0], "no setting varies")
+    for axes, column in zip(grid[-1], searched, strict=False):
+        axes.set_xlabel(settings.SETTING_OF_AXIS[column])
+    canvas.legend(figure, canvas.outcome_keys(dict(reversed(LOOKS.items())), candidates.outcome))
+    return figure
+
+
+def _place(axes: Axes, candidates: pd.DataFrame, column: str, axis: settings.Axis) -> np.ndarray:
+    """Draw the x axis, and return each candidate's place on it."""
+    if isinstance(axis, Range):
+        _draw_scale(axes, axis.low, axis.high, axis.log)
+    elif column != "mask_start" and len(axis) > MAX_LEVELS:
+        _draw_scale(axes, min(axis), max(axis), 0 < min(axis) <= max(axis) / 100)
+    else:
+        levels = axis if column == "mask_start" else sorted(axis)
+        labels = [plain(v, 12) if column == "mask_start" else number(v) for v in levels]
+        room = axes.get_position().width * canvas.WIDTH / len(levels)
+        crowded = canvas.CHARACTER_WIDTH * max(map(len, labels)) > room
+        axes.set_xticks(range(len(levels)), labels, rotation=25 if crowded else 0)
+        axes.set_xlim(-0.5, len(levels) - 0.5)
+        beside = canvas.spread(candidates.base_model, candidates.base_model, 0.6)
+        return pd.Index(levels).get_indexer(candidates[column]) + beside
+    return numbers(candidates[column])
+
+
+def _draw_scale(axes: Axes, low: float, high: float, log: bool) -> None:
+    if log:
+        axes.set_xscale("log")
+        margin = (high / low) ** 0.05
+        axes.set_xlim(low / margin, high * margin)
+        axes.xaxis.set_minor_locator(NullLocator())
+        if high / low >= 100:
+            axes.xaxis.set_major_locator(LogLocator(numticks=5))
+        else:  # there may be no two powers of ten within it
+            axes.set_xticks([low, float(f"{(low * high) ** 0.5:.2g}"), high])
+    else:
+        margin = (high - low) * 0.05
+        axes.set_xlim(low - margin, high + margin)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+
+
+def _score_axis(axes: Axes, has_strip: bool) -> None:
+    ticks = {value: number(value) for value in (-0.75, 0, 0.75)}
+    low, high = canvas.DELTA_LIMITS
+    if has_strip:
+        ticks[NO_SCORE], edge, low = "no score", low, 2 * NO_SCORE - low
+        axes.axhspan(low, edge, color=canvas.FAINT, alpha=0.6, linewidth=0, zorder=0)
+    axes.set_yticks(list(ticks), list(ticks.values()))
+    axes.set_ylim(low, high)
+    axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)

@@ -1,0 +1,90 @@
+"""The settings that bear on a study's results, and the axes that it searches."""
+
+from typing import Any
+
+from masksweep.analysis import tables
+from masksweep.analysis.selection import AXES
+from masksweep.identity import fingerprint
+from masksweep.results import Results
+from masksweep.study.resolved import Experiment
+from masksweep.study.settings import Range
+
+Axis = list[Any] | Range
+
+SETTING_OF_AXIS = {
+    "lr": "masks.lr",
+    "mask_init": "masks.init",
+    "mask_start": "masks.start",
+    "penalty": "masks.penalty",
+    "keep": "masks.keep",
+}
+_OF_ANNEALING = ["final_temperature", "early_pruning"]
+_UNUSED_BY_METHOD = {
+    "continuous_sparsification": ["keep"],
+    "hard_concrete": ["keep", *_OF_ANNEALING],
+    "magnitude": ["lr", "init", "penalty", "epochs", "batch_size", *_OF_ANNEALING],
+}
+
+
+def effective(experiment: Experiment) -> dict[str, Any]:
+    """The settings that bear on results, but for `base.seeds`, by their dotted keys.
+
+    A user's own task or model counts by its content, wherever its files lie.
+    """
+    data, model = experiment.data, experiment.model_entry
+    sections = {"data": dict(data) | {"mask_train": data.mask_train or data.train}}
+    for name, search in [("base", experiment.base), ("masks", experiment.masks)]:
+        sections[name] = dict(search)
+        trials, sampler = search.trial_count, sections[name].pop("sampler")
+        del sections[name]["trials"]
+        if search.has_range:
+            sections[name] |= {"trials": trials, "sampler": sampler}
+    del sections["base"]["seeds"]
+    for key in _UNUSED_BY_METHOD[experiment.masks.method]:
+        del sections["masks"][key]
+    if model.simclr:
+        sections["pretrain"] = dict(experiment.pretrain)
+    return {
+        "the task": experiment.builtin_task or experiment.task_entry.content,
+        "the model": experiment.builtin_model or fingerprint(model.family, model.arguments),
+        "checkpoint": ", ".join(digest for digest, _ in model.checkpoints) or None,
+        "subroutines": " and ".join(experiment.subroutines),
+        "precision": experiment.precision,
+        **{f"{name}.{k}": v for name, section in sections.items() for k, v in section.items()},
+    }
+
+
+def same(first: Any, second: Any) -> bool:
+    """The order of a grid's values does not matter."""
+    if isinstance(first, list) and isinstance(second, list):
+        return set(first) == set(second)
+    return first == second
+
+
+def written(value: Any) -> str:
+    """As in a study file."""
+    if isinstance(value, Range):
+        log = ", log: true" if value.log else ""
+        return f"{{low: {value.low}, high: {value.high}{log}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(written, value))}]"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "none" if value is None else str(value)
+
+
+def searched_axes(results: Results, task: str, model: str) -> dict[str, Axis]:
+    """The axes of the mask search that vary, by column. Without a study, the values tried."""
+    axes: dict[str, Axis]
+    if experiment := tables.planned(results, task, model):
+        axes = experiment.masks.axes
+    else:
+        candidates = tables.rows_where(results.candidates, task=task, model=model)
+        axes = {name: list(candidates[name].dropna().unique()) for name in AXES}
+    return {name: axis for name, axis in axes.items() if isinstance(axis, Range) or len(axis) > 1}
+
+
+def mask_kinds(results: Results) -> dict[tuple[str, str], tuple[str, str]]:
+    """The method and unit of each task and model whose candidates record them."""
+    rows = results.candidates[[*tables.EXPERIMENT, "method", "unit"]].drop_duplicates().dropna()
+    return {(task, model): (method, unit) for task, model, method, unit in rows.to_numpy()}
