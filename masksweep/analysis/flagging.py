@@ -204,8 +204,8 @@ def _final_runs(results: Results) -> Iterator[Finding]:
         short = complements[complements.reason.astype(str).str.startswith(SHORT_COMPLEMENT)]
         if len(short):
             share = f"{len(short)} of {counted(len(complements), 'run')}"
-            first = f"In the first, {short.reason.iloc[0]}."
-            yield where, "small_complement", f"{share}, on {_seeds(short)}. {first}"
+            example = f"For example, {short.reason.iloc[0]}."
+            yield where, "small_complement", f"{share}, on {_seeds(short)}. {example}"
 
 
 def _edges(results: Results) -> Iterator[Finding]:

@@ -75,6 +75,7 @@ class Gallery:
             # Optuna's points fill no grid.
             figures.grid: not any(isinstance(axis, Range) for axis in searched),
             figures.scores: bool(searched),
+            figures.sparsity: own.candidates.score.notna().any(),
             figures.learning_curves: own.epochs.id.isin(trained).any(),
         }
         return [

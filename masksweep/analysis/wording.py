@@ -58,7 +58,7 @@ def base_models(seeds: Iterable[object]) -> str:
 
 def duration(seconds: float) -> str:
     unit, length = time_unit(seconds)
-    return f"{seconds / length:,.{0 if length == 1 else 1}f} {unit}"
+    return f"{seconds / length:,.{0 if length == 1 and seconds >= 3 else 1}f} {unit}"
 
 
 def time_unit(seconds: float) -> tuple[str, int]:

@@ -144,6 +144,8 @@ def test_scores_has_a_panel_for_each_axis_that_varies(searched):
     subject, verb = np.reshape(figures.scores(searched).axes, (2, 3))
     assert [axes.get_xlabel() for axes in verb] == ["masks.start", "masks.init", "masks.penalty"]
     assert [axes.get_xscale() for axes in verb] == ["linear", "linear", "log"]
+    ticks = [label.replace("\N{MINUS SIGN}", "-") for label in labels(verb[2].get_xticklabels())]
+    assert list(map(float, ticks)) == pytest.approx(verb[2].get_xticks()) == [1e-7, 1e-5, 1e-3]
     assert subject[0].get_ylabel().startswith("subject")
     assert subject[0].get_position().y0 > verb[0].get_position().y1
 
@@ -186,5 +188,7 @@ def test_a_grid_of_magnitude_masks_is_keep_by_start(magnitude):
     assert axes.get_xlabel() == "keep"
 
 
-def test_magnitude_masks_have_no_learning_curves(magnitude):
-    assert [axes.get_title() for axes in figures.learning_curves(magnitude).axes] == ["base models"]
+def test_what_is_not_trained_has_no_learning_curves(modular, magnitude):
+    given = changed(modular, "base_models", "selected", epochs_run=0)
+    for results, titles in [(magnitude, ["base models"]), (given, ["subject", "verb"])]:
+        assert [axes.get_title() for axes in figures.learning_curves(results).axes] == titles

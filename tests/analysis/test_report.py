@@ -164,8 +164,8 @@ def test_a_search_of_ranges_gets_scores_and_no_grid(searched, tmp_path, drawn):
     text = Page(searched, tmp_path).text
     assert set(gallery.OF_EXPERIMENT) - {getattr(figures, name) for name in drawn} == {figures.grid}
     mean = searched.runs.query("control == 'complement_mask' and subroutine == 'verb'").delta_abl
-    assert f"Complement mask, delta_abl {mean.mean():+.2f}" in text
-    assert "complement_mask_minus_trained_ablation" in text
+    assert f"Complement mask delta_abl {mean.mean():+.2f}" in text
+    assert "complement mask minus trained ablation" in text
 
 
 def test_one_candidate_that_was_not_trained_gets_no_scores_or_curves(tmp_path, drawn):
@@ -174,6 +174,12 @@ def test_one_candidate_that_was_not_trained_gets_no_scores_or_curves(tmp_path, d
     assert "learn nothing from the task" in Page(results, tmp_path).text
     assert "grid" in drawn
     assert {"scores", "learning_curves"}.isdisjoint(drawn)
+
+
+def test_a_search_that_was_all_pruned_gets_no_empty_figure(modular, tmp_path, drawn):
+    pruned = {"status": "pruned", "score": float("nan")}
+    Page(changed(nothing_passed(modular), "candidates", "lr > 0", **pruned), tmp_path)
+    assert drawn == ["compute", "grid", "scores", "learning_curves"]
 
 
 def test_the_page_names_a_method_or_unit_that_is_not_the_papers(modular, tmp_path, drawn):

@@ -8,7 +8,7 @@ import pytest
 
 from masksweep.analysis import results_from_tables, verdicts
 from masksweep.analysis.verdict import MODULAR, NO_EVIDENCE, SPECIALISED, TOO_FEW
-from masksweep.analysis.wording import accuracy, signed
+from masksweep.analysis.wording import accuracy, duration, signed
 from masksweep.store.schemas import SCHEMAS
 from tests.analysis.simulated import changed, emptied, nothing_passed, unfinished
 
@@ -142,6 +142,10 @@ def test_a_study_that_has_just_begun_has_a_row_for_each_question(modular):
 def test_rounding_hides_neither_a_sign_nor_a_missed_gate():
     assert [signed(value) for value in (0.365 - 1e-9, 0.003, 1e-17)] == ["+0.37", "+0.003", "0.00"]
     assert [accuracy(value) for value in (0.8996, 0.9, 0.57)] == ["0.899", "0.900", "0.570"]
+
+
+def test_a_short_time_does_not_read_as_none():
+    assert list(map(duration, (0.3, 14.6, 210))) == ["0.3 seconds", "15 seconds", "3.5 minutes"]
 
 
 def test_verdicts_on_the_published_runs(published):

@@ -35,7 +35,7 @@ _SCALE = Normalize(CHANCE - 1, 1 - CHANCE)
 def grid(experiment: Experiment) -> Figure:
     """The score of each candidate on validation data: after ablation, accuracy on the other
     partition minus that on the target. Only candidates that pass the gate can win. Grey cells have
-    no score, and hatched ones no candidate. An axis with many values is cut into ranges, and a cell
+    no score, and hatched ones no candidate. An axis with many values is cut into bins, and a cell
     then shows its best candidate."""
     candidates = experiment.results.candidates
     across = "keep" if candidates.keep.notna().any() else "mask_init"
@@ -104,13 +104,12 @@ def _cells(candidates: pd.DataFrame, across: str) -> tuple[pd.DataFrame, list[st
 
 
 def _levels(column: pd.Series, limit: int) -> tuple[np.ndarray, list[str]]:
-    """Each value's level among at most `limit` ranges, and the labels of the ranges."""
+    """Each value's level among at most `limit` bins, and the labels of the bins."""
     values, position = np.unique(numbers(column), return_inverse=True)
     level = np.arange(len(values)) * min(limit, len(values)) // max(len(values), 1)
-    ranges = [values[level == each] for each in np.unique(level)]
+    bins = [values[level == each] for each in np.unique(level)]
     labels = [
-        f"{part[0]:.4g}" if len(part) == 1 else f"{part[0]:.2g} to {part[-1]:.2g}"
-        for part in ranges
+        f"{part[0]:.4g}" if len(part) == 1 else f"{part[0]:.2g} to {part[-1]:.2g}" for part in bins
     ]
     return level[position], [label.replace("-", MINUS) for label in labels]
 

@@ -101,6 +101,7 @@ def compute(results: Results) -> Figure:
         _draw_stack(row[1], spent[["epochs_run", "epochs_saved"]], [{"facecolor": BLUE}, _SAVED])
         row[0].set_xlabel(unit)
         row[1].set_xlabel("epochs")
+        canvas.note_if_empty(row[1], spent[spent.epochs_run > 0], "no mask was trained")
         canvas.name_rows(row, labels)
         keys = [Patch(label=stage.replace("_", " "), **looks[stage]) for stage in stages]
         canvas.legend(figure, [*keys, Patch(label="saved by pruning", **_SAVED)])

@@ -1,12 +1,13 @@
 """Each candidate's score against each axis of its search."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from masksweep.analysis import settings, tables
 from masksweep.analysis.figures import canvas
@@ -16,15 +17,15 @@ from masksweep.analysis.wording import number
 from masksweep.study.settings import Range
 
 MAX_LEVELS = 6  # a list with more values is drawn to scale, as its labels would collide
+MAX_POWERS = 4  # ticks on a log scale
 NO_SCORE = -0.98  # the height of the strip for candidates without a score
-# Drawn in this order, so that winners lie on top.
 LOOKS: dict[str, dict[str, Any]] = {
-    "below_gate": {"color": GREY, "marker": "o", "markerfacecolor": "white"},
+    "winner": canvas.WINNER | {"color": INK, "markeredgewidth": 0.5, "zorder": 3},
     "passed": {"color": BLUE, "marker": "o", "markeredgewidth": 0, "markersize": 4, "alpha": 0.7},
+    "below_gate": {"color": GREY, "marker": "o", "markerfacecolor": "white", "zorder": 1.5},
     "pruned": {"color": RED, "marker": "|", "markersize": 6},
     "diverged": {"color": INK, "marker": "^", "markersize": 4},
     "failed": {"color": INK, "marker": "x", "markersize": 5, "markeredgewidth": 1.1},
-    "winner": canvas.WINNER | {"color": INK, "markeredgewidth": 0.5},
 }
 
 
@@ -64,7 +65,7 @@ def scores(experiment: Experiment) -> Figure:
             canvas.note_if_empty(row[0], own.iloc[:0], "no setting varies")
     for axes, column in zip(grid[-1], searched, strict=False):
         axes.set_xlabel(settings.SETTING_OF_AXIS[column])
-    canvas.legend(figure, canvas.outcome_keys(dict(reversed(LOOKS.items())), candidates.outcome))
+    canvas.legend(figure, canvas.outcome_keys(LOOKS, candidates.outcome))
     return figure
 
 
@@ -87,20 +88,22 @@ def _place(axes: Axes, candidates: pd.DataFrame, column: str, axis: settings.Axi
 
 
 def _draw_scale(axes: Axes, low: float, high: float, log: bool) -> None:
-    if log:
-        axes.set_xscale("log")
-        margin = (high / low) ** 0.05
-        axes.set_xlim(low / margin, high * margin)
-        axes.xaxis.set_minor_locator(NullLocator())
-        if high / low >= 100:
-            axes.xaxis.set_major_locator(LogLocator(numticks=5))
-        else:  # there may be no two powers of ten within it
-            axes.set_xticks([low, float(f"{(low * high) ** 0.5:.2g}"), high])
-    else:
+    if not log:
         margin = (high - low) * 0.05
         axes.set_xlim(low - margin, high + margin)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
+        axes.xaxis.set_major_formatter(lambda value, _: number(value))
+        return
+    axes.set_xscale("log")
+    margin = (high / low) ** 0.05
+    axes.set_xlim(low / margin, high * margin)
+    axes.xaxis.set_minor_locator(NullLocator())
+    powers = range(math.ceil(math.log10(low)), math.floor(math.log10(high)) + 1)
+    if len(powers) > 1:
+        powers = powers[:: math.ceil(len(powers) / MAX_POWERS)]
+        axes.set_xticks([10.0**power for power in powers], [f"1e{number(p)}" for p in powers])
+    else:
+        axes.set_xticks([low, high], [number(low), number(high)])
 
 
 def _score_axis(axes: Axes, has_strip: bool) -> None:

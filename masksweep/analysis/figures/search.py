@@ -35,11 +35,14 @@ def learning_curves(experiment: Experiment) -> Figure:
     results = experiment.results
     bases = results.base_models[results.base_models.stage != "sparsify"]
     are_masks_trained = not results.candidates.method.isin(["magnitude"]).any()
-    groups = [("base models", bases, "val_acc")] + [
+    groups = [
         (plain(name, 20), rows_where(results.candidates, subroutine=name), "hard_acc")
         for name in experiment.subroutines
         if are_masks_trained
     ]
+    mask_panels = len(groups)
+    if bases.epochs_run.any() or not groups:  # base models may be given, and not trained
+        groups.insert(0, ("base models", bases, "val_acc"))
     drawn = [_sample(trials) for _, trials, _ in groups]
     titles = [
         title if len(some) == len(trials) else f"{title} ({len(some)} of {len(trials):,})"
@@ -66,7 +69,7 @@ def learning_curves(experiment: Experiment) -> Figure:
     if are_masks_trained:
         keys.insert(1, canvas.key("selected, soft mask", **_SOFT))
         keys.append(canvas.key("pruned", marker="x", **_PRUNED | {"alpha": 1}))
-        keys += _draw_gate(experiment, row[1:])
+        keys += _draw_gate(experiment, row[-mask_panels:])
     canvas.legend(figure, keys)
     return figure
 

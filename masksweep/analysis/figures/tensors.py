@@ -25,6 +25,8 @@ def layers(experiment: Experiment) -> Figure:
     table = experiment.results.layers
     # A mask control takes its size in each tensor from the trained mask, so it adds nothing.
     table = table[~table.control.isin(MASK_CONTROLS)]
+    if experiment.results.candidates.method.isin(["magnitude"]).any():  # so does its random network
+        table = table[~table.control.isin(["random"])]
     is_base_mask = table.subroutine.isna() | table.subroutine.isin([""])
     groups = {plain(n, 20): rows_where(table, subroutine=n) for n in experiment.subroutines}
     if is_base_mask.any():
