@@ -47,13 +47,20 @@ def run(
 
 
 @app.command()
-def plan(study: Study, out: Out = None, assignments: Assignments = None) -> None:
+def plan(
+    study: Study,
+    out: Out = None,
+    assignments: Assignments = None,
+    time: Annotated[
+        bool, typer.Option("--time", help="Time a few steps here, and estimate hours and memory.")
+    ] = False,
+) -> None:
     """Check a study, and show its trials, what is done, and the disk it needs."""
     from masksweep.study.loading import default_out, load_study, parse_overrides
-    from masksweep.sweep.summary import print_plan
+    from masksweep.sweep.outlook import print_plan
 
     resolved = load_study(study, parse_overrides(assignments or ()))
-    print_plan(resolved, default_out(resolved) if out is None else out)
+    print_plan(resolved, default_out(resolved) if out is None else out, time)
 
 
 @app.command()

@@ -70,7 +70,7 @@ class Bench:
         Forecast.of(study, inputs, {})
         inputs.prepare(self.folder, lambda line: None)
         self.workspace = Workspace(self.folder, NodeCache(path / "cache", cache_gb), device)
-        self.plan = Plan(study, inputs, {})
+        self.plan = Plan(study, inputs, self.folder.read_records())
 
     def work(self, stage, **labels):
         """The first such work. Whatever it depends on is carried out."""

@@ -22,6 +22,7 @@ from masksweep.models.encoder import (
     pad,
     positions,
 )
+from masksweep.models.linear import FastLinear, linear
 from masksweep.models.text import TextReader
 
 
@@ -70,7 +71,9 @@ class Bert(Encoder):
         states = _spread(distinct, copies)
         if stage < len(layers) - 1:
             parts = (attention.query, attention.key, attention.value)
-            context = _attend(attention, [_spread(p(distinct), copies) for p in parts], lengths)
+            weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
+            projected = linear(_rounded(distinct), weight, bias)
+            context = _attend(attention, _spread(projected, copies)[: len(states)], lengths)
             return Batch(_finish(layers[stage], states, context), lengths)
         cls = states.index_select(0, beside(first_rows(lengths), states))
         return Batch(_finish(layers[stage], cls, _attend_from_cls(attention, cls, states, lengths)))
@@ -109,13 +112,12 @@ def _runs(lengths: np.ndarray) -> tuple[list[int], list[int]]:
     return counts.tolist(), (counts * lengths[starts]).tolist()
 
 
-def _attend(attention: Any, query_key_value: list[Tensor], lengths: np.ndarray) -> Tensor:
+def _attend(attention: Any, query_key_value: Tensor, lengths: np.ndarray) -> Tensor:
     counts, rows = _runs(lengths)
-    shape = (-1, attention.num_attention_heads, attention.attention_head_size)
-    projected = [part.split(rows) for part in query_key_value]
+    shape = (-1, 3, attention.num_attention_heads, attention.attention_head_size)
     contexts = []
-    for count, *parts in zip(counts, *projected, strict=True):
-        query, key, value = (part.view(count, *shape).transpose(1, 2) for part in parts)
+    for count, part in zip(counts, query_key_value.split(rows), strict=True):
+        query, key, value = (each.transpose(1, 2) for each in part.view(count, *shape).unbind(2))
         context = functional.scaled_dot_product_attention(query, key, value)
         contexts.append(context.transpose(1, 2).reshape(-1, attention.all_head_size))
     return torch.cat(contexts)
@@ -140,5 +142,13 @@ def _attend_from_cls(attention: Any, cls: Tensor, states: Tensor, lengths: np.nd
 
 
 def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:
-    states = layer.attention.output(context, states)
-    return layer.output(layer.intermediate(states), states)
+    count, states = len(states), _rounded(states)
+    with FastLinear():
+        states = layer.attention.output(_rounded(context), states)
+        return layer.output(layer.intermediate(states), states)[:count]
+
+
+def _rounded(rows: Tensor) -> Tensor:
+    """With a few rows of zeros more, because oneDNN builds a kernel for each shape that it sees."""
+    more = -len(rows) % 16
+    return functional.pad(rows, (0, 0, 0, more)) if more else rows

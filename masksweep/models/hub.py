@@ -15,7 +15,7 @@ from masksweep.errors import MasksweepError
 def load_model(kind: Any, name: str, **options: Any) -> Any:
     with loading(name):
         network, report = kind.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, outputloading_info=True, **options
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
         )
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise MasksweepError(

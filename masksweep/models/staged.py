@@ -112,7 +112,7 @@ class Staged(Encoder):
         batch = self.encode(sample)
         self.blueprint["image_shape"] = list(batch.values.shape[1:])
         self.blueprint["survey"] = self._trace(names, sample)
-        expected = self(sample)
+        expected = torch.cat([self(sample[item : item + 1]) for item in range(len(sample))])
         for number, stage in enumerate(self._survey):
             try:
                 # Taken in another order, as training will, so that a wrong axis shows.

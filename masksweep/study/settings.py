@@ -100,8 +100,10 @@ class Range(Section, Generic[T]):
         return self
 
 
-NumericAxis = Annotated[
-    Annotated[Axis[T], Tag("[list]")] | Annotated[Range[T], Tag("[range]")],
+R = TypeVar("R")
+# The range is a parameter of its own, because typing would not fill in the T of a pydantic class.
+ListOrRange = Annotated[
+    Annotated[Axis[T], Tag("[list]")] | Annotated[R, Tag("[range]")],
     Discriminator(lambda value: "[range]" if isinstance(value, dict | Range) else "[list]"),
 ]
 
@@ -153,8 +155,8 @@ class PretrainSettings(Section):
 
 class BaseSettings(SearchSettings):
     seeds: Axis[Seed] = [0, 1, 2]
-    lr: NumericAxis[Positive] = [1e-4]
-    batch_size: NumericAxis[Count] = [32]
+    lr: ListOrRange[Positive, Range[Positive]] = [1e-4]
+    batch_size: ListOrRange[Count, Range[Count]] = [32]
     epochs: Annotated[Whole, Field(ge=0, le=MAX_EPOCHS)] = 100
     patience: Epochs = 30
     gate: Accuracy = 0.9
@@ -170,11 +172,12 @@ class MaskSettings(SearchSettings):
         "continuous_sparsification"
     )
     unit: Unit = "weight"
-    lr: NumericAxis[Positive] = [0.01, 0.0001]
-    init: NumericAxis[Real] = [0.1, 0.05, 0.0, -0.05]
+    lr: ListOrRange[Positive, Range[Positive]] = [0.01, 0.0001]
+    init: ListOrRange[Real, Range[Real]] = [0.1, 0.05, 0.0, -0.05]
     start: Axis[Start] = ["all", "last_two", "last"]
-    penalty: NumericAxis[NonNegative] = [1e-8]
-    keep: NumericAxis[Accuracy] = [0.8, 0.6, 0.4, 0.2, 0.1]  # the share that `magnitude` keeps
+    penalty: ListOrRange[NonNegative, Range[NonNegative]] = [1e-8]
+    # The share of each tensor that `magnitude` keeps
+    keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
     epochs: Epochs = 90
     batch_size: Count = 64
     final_temperature: Annotated[Real, Field(ge=1)] = 200.0

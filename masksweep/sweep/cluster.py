@@ -5,13 +5,14 @@ import math
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 import yaml
+from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
 from ray.exceptions import AuthenticationError, GetTimeoutError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -62,10 +63,13 @@ def _attached(address: str, code: Sequence[Path]) -> Iterator[None]:
         )
     if address != "auto":
         require_listening(f"//{address}", "the head node's HOST:PORT, usually port 6379")
-    with bundle(code) as directory:
+    with ExitStack() as stack:
         # Workers run this very code, which a submitted job has brought along already.
-        in_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
-        runtime_env = {} if in_job else {"working_dir": str(directory)}
+        if RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ:
+            runtime_env = {}
+            os.chdir("/")  # a second node on this machine would unpack the job's folder anew
+        else:
+            runtime_env = {"working_dir": str(stack.enter_context(bundle(code)))}
         try:
             ray.init(
                 address, runtime_env=runtime_env, logging_level=logging.ERROR, log_to_driver=False

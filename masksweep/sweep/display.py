@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Self
 
+from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -26,6 +27,13 @@ def plain_console(stderr: bool = False, quiet: bool = False) -> Console:
     if not console.is_terminal and not console.is_jupyter:
         console.width = 200  # a log has no edge, and a table must not be cut short
     return console
+
+
+def plain_table(*headers: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    return table
 
 
 def duration(seconds: float) -> str:

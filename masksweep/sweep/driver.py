@@ -50,11 +50,17 @@ def run(
     """
     resolved = load_study(study, overrides)
     folder = RunFolder(default_out(resolved) if out is None else out)
+    return run_study(resolved, folder, address, quiet, report)
+
+
+def run_study(
+    study: Study, folder: RunFolder, address: str | None, quiet: bool, report: bool
+) -> Results:
     folder.create()
     folder.patience = STORE_PATIENCE
     with Lease(folder) as lease:
-        with Display(resolved.name, quiet) as display:
-            _sweep(resolved, folder, lease, address, display)
+        with Display(study.name, quiet) as display:
+            _sweep(study, folder, lease, address, display)
         results, page = load(folder.location), None
         if report:
             from masksweep.analysis.report import write_report  # matplotlib is slow to import

@@ -1,7 +1,7 @@
 """The driver's account of a run: what is running, what came of it, and what readers see."""
 
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -13,6 +13,7 @@ from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
 from masksweep.sweep.failures import describe_failure
 from masksweep.sweep.inputs import Inputs
+from masksweep.sweep.pace import Pace, size
 from masksweep.sweep.plan import Forecast, Plan
 from masksweep.sweep.pruning import reason_to_prune
 from masksweep.sweep.request import Request, Stage
@@ -157,37 +158,20 @@ class Ledger:
         )
 
     def _seconds_left(self, flights: list[Flight]) -> float | None:
-        """Each kind of trial is expected to go at the pace that its kind has shown so far."""
-        seen: dict[object, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        done = [r for stage in self._forecast.done.values() for r in stage]
-        samples = [(r, r.record.seconds, 1.0) for r in done + self._done_since_forecast if r.record]
-        samples += [(f.request, f.seconds, _share_done(f)) for f in flights if f.history]
-        for request, seconds, share in samples:
-            for kind in _kinds(request):
-                seen[kind][0] += seconds
-                seen[kind][1] += share * _size(request)
-        if not seen:
+        pace = Pace()
+        done = [request for stage in self._forecast.done.values() for request in stage]
+        for request in done + self._done_since_forecast:
+            assert request.record is not None
+            pace.observe(request, request.record.seconds, size(request))
+        for flight in (flight for flight in flights if flight.history):
+            pace.observe(flight.request, flight.seconds, _share_done(flight) * size(flight.request))
+        if not pace:
             return None
-
-        def expected(request: Request) -> float:
-            seconds, size = next(seen[kind] for kind in _kinds(request) if kind in seen)
-            return seconds / size * _size(request)
-
-        left = sum(expected(r) for stage in self._forecast.to_do.values() for r in stage)
-        left -= sum(map(expected, self._done_since_forecast))
-        left -= sum(expected(flight.request) * _share_done(flight) for flight in flights)
+        left = sum(pace.seconds(r) for stage in self._forecast.to_do.values() for r in stage)
+        left -= sum(map(pace.seconds, self._done_since_forecast))
+        left -= sum(pace.seconds(flight.request) * _share_done(flight) for flight in flights)
         return max(left, 0) / self._workers
 
 
 def _share_done(flight: Flight) -> float:
     return epochs_in(flight.history) / max(flight.request.epochs, 1)
-
-
-def _size(request: Request) -> float:
-    return request.epochs * request.train_problems + request.experiment.data.partition_test
-
-
-def _kinds(request: Request) -> list[object]:
-    """From the most alike to any trial at all."""
-    model, trainer = request.experiment.model, request.work.trainer
-    return [(model, trainer, request.labels.get("mask_start")), (model, trainer), model, None]

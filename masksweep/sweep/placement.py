@@ -26,12 +26,14 @@ class Placement:
         """Refuses what no node could ever hold, because Ray would wait for ever."""
         self._resources = study.resources
         self._nodes = [node for node in nodes if node.cpus >= 1]
-        requests = {self.per_trial(experiment) for experiment in study.experiments}
-        for cpus, gpus in requests:
-            self._check(cpus, gpus)
-        slots = max(sum(_slots(node, *request) for node in self._nodes) for request in requests)
+        for experiment in study.experiments:
+            self._check(*self.per_trial(experiment))
         # Enough waiting trials to refill workers at once, and to make an autoscaler grow.
-        self.queue_length = min(max(slots, 2), MOST_WAITING)
+        self.queue_length = min(max(2, *map(self.slots, study.experiments)), MOST_WAITING)
+
+    def slots(self, experiment: Experiment) -> int:
+        """How many of its trials can run at once."""
+        return sum(_slots(node, *self.per_trial(experiment)) for node in self._nodes)
 
     def per_trial(self, experiment: Experiment) -> tuple[int, float]:
         cpus, gpus = self._resources.cpus_per_trial, self._resources.gpus_per_trial

@@ -1,24 +1,15 @@
-"""What `run`, `plan` and `status` print."""
+"""What `run` and `status` print."""
 
 import math
-import os
 import time
-from typing import get_args
 
 import pandas as pd
-from rich import box
-from rich.table import Table
 
 from masksweep.analysis.selection import select_configurations
 from masksweep.analysis.verdict import verdicts
-from masksweep.datasets.problems import ProblemSet
 from masksweep.results import Results
 from masksweep.store.run_folder import RunFolder
-from masksweep.study.resolved import Study
-from masksweep.sweep.display import board, duration, headline, plain_console
-from masksweep.sweep.inputs import Inputs, source_of
-from masksweep.sweep.plan import Forecast
-from masksweep.sweep.request import Request, Stage
+from masksweep.sweep.display import board, duration, headline, plain_console, plain_table
 
 _FAILURES_SHOWN = 10
 _AXES = {
@@ -33,12 +24,12 @@ _AXES = {
 def print_answer(results: Results, page: str | None) -> None:
     console, answers = plain_console(), verdicts(results)
     for (task, model), rows in answers.groupby(["task", "model"], sort=False):
-        table = _table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
+        table = plain_table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
         for row in rows.itertuples():
             controls = {
                 "network": row.random_network_delta_abl,
                 "mask": row.random_mask_delta_abl,
-                "complement": getattr(row, "complement_mask_delta_abl", math.nan),
+                "complement": row.complement_mask_delta_abl,
             }
             table.add_row(
                 row.subroutine,
@@ -55,7 +46,7 @@ def print_answer(results: Results, page: str | None) -> None:
     if answers.base_models.any():
         console.print(
             "\nMeans on test data, with 95% intervals. The controls are delta_abl for a random "
-            "network and a random mask."
+            "network, a random mask and, if asked for, one from the subnetwork's complement."
         )
     if not answers.base_models.all():
         console.print(f"\n{_what_to_try(results)}")
@@ -95,7 +86,9 @@ def _print_leaders(candidates: pd.DataFrame) -> None:
     console = plain_console()
     for (task, model), rows in select_configurations(candidates).groupby(["task", "model"]):
         axes = [axis for axis in _AXES if rows[axis].notna().any()]
-        table = _table("seed", "subroutine", *map(_AXES.__getitem__, axes), "accuracy", "score")
+        table = plain_table(
+            "seed", "subroutine", *map(_AXES.__getitem__, axes), "accuracy", "score"
+        )
         for row in rows.itertuples():
             settings = [getattr(row, axis) for axis in axes]
             table.add_row(
@@ -113,61 +106,6 @@ def _print_failures(failures: dict[str, str]) -> None:
         console.print(f"\nFailed trials: {len(failures):,}. The same command tries them again.")
         for label, error in list(failures.items())[:_FAILURES_SHOWN]:
             console.print(f"  {label}: {error}")
-
-
-def print_plan(study: Study, out: str | os.PathLike[str]) -> None:
-    folder = RunFolder(out)
-    exists = folder.exists()
-    inputs = Inputs(folder if exists else None)
-    forecast = Forecast.of(study, inputs, folder.read_records() if exists else {})
-    console = plain_console()
-    console.print(f"{study.name}: the study is valid. Its run folder is {folder.location}")
-    for experiment in study.experiments:
-        masks = experiment.masks
-        console.print(
-            f"  {experiment.task} with {experiment.model}: {len(experiment.base.seeds)} base "
-            f"models, {masks.trial_count} candidates per search, {masks.repeats} repeats"
-        )
-    table, totals = _table("stage", "trials", "done", "to do"), [0, 0, 0]
-    for stage in get_args(Stage):
-        done, to_do = len(forecast.done.get(stage, ())), len(forecast.to_do.get(stage, ()))
-        if done + to_do:
-            counts = [done + to_do, done, to_do]
-            table.add_row(stage, *(f"{count:,}" for count in counts))
-            totals = [total + count for total, count in zip(totals, counts, strict=True)]
-    table.add_section()
-    table.add_row("all", *(f"{count:,}" for count in totals))
-    console.print(table)
-    requests = [r for part in (forecast.done, forecast.to_do) for rs in part.values() for r in rs]
-    size = sum(_stored_bytes(request, inputs) for request in requests) + _input_bytes(inputs)
-    amount = f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
-    console.print(f"Disk: about {amount} in all. These figures suppose that every gate is passed.")
-    for name in {e.model for e in study.experiments if not inputs.entry(source_of(e)).parameters}:
-        console.print(f"They leave out the weights of {name}, which has not been fetched yet.")
-
-
-def _stored_bytes(request: Request, inputs: Inputs) -> float:
-    model, record = inputs.entry(source_of(request.experiment)), 4000 + 200 * request.epochs
-    if request.stage in ("pretrain", "base", "random_network"):
-        return record + 4 * model.parameters
-    return record + model.maskable / 8
-
-
-def _input_bytes(inputs: Inputs) -> float:
-    total = 0.0
-    for recipe in inputs.asked.values():
-        if isinstance(recipe, ProblemSet):
-            total += len(recipe) * (30 * recipe.data.image_size if recipe.has_images else 50)
-        elif recipe.entry.has_weights:
-            total += 4 * inputs.entry(recipe).parameters
-    return total
-
-
-def _table(*headers: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    return table
 
 
 def _interval(estimate: float, low: float, high: float) -> str:

@@ -3,10 +3,13 @@
 import logging
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+import ray
 from ray import tune
-from ray.exceptions import RayActorError, RayTaskError
+from ray.exceptions import RayTaskError
+from ray.tune.execution import class_cache
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -104,10 +107,7 @@ class _Watch(tune.Callback):
         self._searcher.hear(trial.trial_id, result["report"])
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error() or RuntimeError(trial.get_error())
-        error = error.cause if isinstance(error, RayTaskError) else error
-        died = isinstance(error, RayActorError)
-        self._searcher.ended[trial.trial_id] = WorkerDied(str(error)) if died else error
+        self._searcher.ended[trial.trial_id] = _error_of(trial)
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self._searcher.settle()
@@ -115,6 +115,14 @@ class _Watch(tune.Callback):
         self._metrics.export_if_due()
 
     __getstate__ = PlanSearcher.__getstate__
+
+
+def _error_of(trial: Any) -> Exception:
+    """Tune tells no hook what went wrong, but has just saved it, on this machine."""
+    if not trial.pickled_error_file:
+        return WorkerDied(Path(trial.error_file).read_text())
+    error = ray.cloudpickle.loads(Path(trial.pickled_error_file).read_bytes())
+    return error.cause if isinstance(error, RayTaskError) else WorkerDied(str(error))
 
 
 def run_trials(
@@ -136,6 +144,9 @@ def run_trials(
     trainable = tune.with_resources(
         Worker, lambda config: {"cpu": config["assignment"].cpus, "gpu": config["assignment"].gpus}
     )
+    # Tune would copy these into each worker's runtime environment, which the dashboard serves.
+    credentials = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if name.startswith("AWS_")}
+    class_cache.ENV_VARS_TO_PROPAGATE -= credentials
     logging.disable(logging.ERROR)  # Tune's own account of failed trials, and its advice
     try:
         with environment(settings), tempfile.TemporaryDirectory(prefix="masksweep-") as scratch:
@@ -157,5 +168,6 @@ def run_trials(
             ).fit()
     finally:
         logging.disable(logging.NOTSET)
+        class_cache.ENV_VARS_TO_PROPAGATE |= credentials
     if not ledger.plan.complete:
         raise MasksweepError("Ray Tune stopped early. Run the same command to finish the study.")

@@ -4,6 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from masksweep.trainables import odd_one_out
+from masksweep.trainables.feed import shuffled_batches
 from masksweep.trainables.networks import load_encoder, write_weights
 from masksweep.trainables.trainer import Findings, WeightTrainer
 from masksweep.trainables.work import BaseWork
@@ -30,7 +31,7 @@ class BaseTrainer(WeightTrainer):
         return super().finished or self.epoch - self.best_epoch >= self.work.patience
 
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
-        return self.train.batches(self.work.batch_size, rng)
+        return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
     def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
         return self.descend(odd_one_out.loss(self.train.embed(batch, {}, self.work.precision)))

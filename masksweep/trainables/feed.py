@@ -18,6 +18,11 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
 
 
+def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """One epoch's numbers of problems or images."""
+    return np.split(rng.permutation(count), range(batch_size, count, batch_size))
+
+
 class Feed:
     def __init__(self, encoder: Encoder, items: Batch, index: np.ndarray, start: int) -> None:
         """`index` gives each problem's four items."""
@@ -55,10 +60,6 @@ class Feed:
         device = self.suffix.encoder.device
         if device.type == "cuda" and self.items.values.nbytes < torch.cuda.mem_get_info()[0] / 4:
             self.items = self.items.to(device)
-
-    def batches(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """One epoch's problem numbers."""
-        return np.split(rng.permutation(len(self)), range(batch_size, len(self), batch_size))
 
     def embed(self, problems: np.ndarray, weights: Weights, precision: str = "float32") -> Tensor:
         """Shape (problems, 4, width). An item that recurs in the batch is embedded once."""

@@ -14,6 +14,7 @@ from masksweep.masks.methods import learned_method
 from masksweep.masks.units import units_of
 from masksweep.models.encoder import Weights
 from masksweep.trainables import odd_one_out
+from masksweep.trainables.feed import shuffled_batches
 from masksweep.trainables.trainer import EpochTrainer, Findings
 from masksweep.trainables.work import MaskingWork, MaskWork
 from masksweep.trainables.workspace import Workspace
@@ -76,7 +77,7 @@ class MaskTrainer(EpochTrainer):
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
         seed = derive_seed(self.work.seed, self.epoch)
         self.learner.anneal((self.epoch + 1) / self.work.epochs, seed)
-        return self.train.batches(self.work.batch_size, rng)
+        return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
     def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
         loss = odd_one_out.loss(self.train.embed(batch, self.learner.masked, self.work.precision))

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from masksweep.models.encoder import Batch
 from masksweep.trainables.augment import augment
-from masksweep.trainables.feed import autocast
+from masksweep.trainables.feed import autocast, shuffled_batches
 from masksweep.trainables.networks import load_encoder, write_weights
 from masksweep.trainables.trainer import Findings, WeightTrainer
 from masksweep.trainables.work import PretrainWork
@@ -30,7 +30,12 @@ def contrast(embeddings: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     return functional.cross_entropy(similarity, partners), as_near.sum(1) <= 5
 
 
-class _Images:
+def rate_at(epoch: int, work: PretrainWork) -> float:
+    cosine = (1 + math.cos(math.pi * epoch / work.epochs)) / 2
+    return work.lr * (FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine)
+
+
+class Images:
     """The last two images of each problem, from several problem sets."""
 
     def __init__(self, workspace: Workspace, digests: list[str]) -> None:
@@ -43,12 +48,12 @@ class _Images:
             ]
         )
 
-    def batches(self, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-        places = rng.permutation(self.places)
-        return np.split(places, range(batch_size, len(places), batch_size))
+    def __len__(self) -> int:
+        return len(self.places)
 
-    def take(self, places: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.stack([self._sets[s][0][item] for s, item in places]))
+    def take(self, numbers: np.ndarray) -> Tensor:
+        images = [self._sets[s][0][item] for s, item in self.places[numbers]]
+        return torch.from_numpy(np.stack(images))
 
 
 class SimclrTrainer(WeightTrainer):
@@ -59,7 +64,7 @@ class SimclrTrainer(WeightTrainer):
         self.work, self.folder = work, workspace.folder
         self.encoder = load_encoder(workspace.folder, work.weights, work.seed).to(workspace.device)
         super().__init__(self.encoder, work.lr)
-        self.train, self.val = _Images(workspace, work.train), _Images(workspace, work.val)
+        self.train, self.val = Images(workspace, work.train), Images(workspace, work.val)
 
     @property
     def best_epoch(self) -> int:
@@ -68,10 +73,8 @@ class SimclrTrainer(WeightTrainer):
         return int(np.lexsort((self.history["val_loss"], -accuracies))[0]) + 1
 
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
-        cosine = (1 + math.cos(math.pi * self.epoch / self.work.epochs)) / 2
-        share = FINAL_RATE_SHARE + (1 - FINAL_RATE_SHARE) * cosine
-        self.optimizer.param_groups[0]["lr"] = self.work.lr * share
-        return self.train.batches(self.work.batch_size, rng)
+        self.optimizer.param_groups[0]["lr"] = rate_at(self.epoch, self.work)
+        return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
     def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
         return self.descend(self._contrast(self.train.take(batch), rng)[0])
@@ -79,7 +82,7 @@ class SimclrTrainer(WeightTrainer):
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         rng = np.random.default_rng(self.work.seed)  # the same views in every epoch
-        batches = self.val.batches(self.work.batch_size, rng)
+        batches = shuffled_batches(len(self.val), self.work.batch_size, rng)
         results = [self._contrast(self.val.take(batch), rng) for batch in batches]
         hits = torch.cat([found for _, found in results])
         loss = sum(loss.item() * len(found) for loss, found in results) / len(hits)

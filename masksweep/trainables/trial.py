@@ -6,6 +6,7 @@ import pkgutil
 import time
 
 import psutil
+import torch
 from safetensors import SafetensorError
 
 from masksweep.models.compiling import compiling
@@ -80,6 +81,7 @@ class Trial:
                 "host": self._workspace.host,
                 "process": os.getpid(),
                 "memory_bytes": psutil.Process().memory_info().rss,
+                "gpu_bytes": torch.cuda.max_memory_reserved(),
                 "device": self._workspace.device.type,
                 "resumed_at": self.resumed_at,
             },

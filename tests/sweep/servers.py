@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 import boto3
@@ -73,7 +74,9 @@ class Nodes:
 
     def add(self):
         with environment(self._environment):
-            return self.cluster.add_node(num_cpus=1, num_gpus=1)
+            # A folder of its own for shipped code, as a separate machine would have.
+            shipped = f"runtime_resources_{uuid.uuid4().hex[:6]}"
+            return self.cluster.add_node(num_cpus=1, num_gpus=1, runtime_env_dir_name=shipped)
 
 
 @contextlib.contextmanager

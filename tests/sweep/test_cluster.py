@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 import masksweep
 from masksweep.store.run_folder import RunFolder
+from tests import own
 from tests.studies import assert_same_results, changed
 from tests.sweep.processes import LONGER, Reader, finish, start, wait_for, write_study
 from tests.sweep.servers import SECRET, lab
@@ -75,6 +77,8 @@ def test_a_submitted_job_outlives_its_client_and_a_stop(servers, undisturbed, tm
         for name in reader.folder.list(directory):
             if name.endswith((".json", ".html")):
                 assert SECRET.encode() not in reader.folder.read(f"{directory}/{name}".strip("/"))
+    actors = requests.get(f"{nodes.url}/logical/actors", headers=token, timeout=30).text
+    assert "Worker" in actors and "AWS_SECRET" not in actors
     assert SECRET not in log + str(client.get_job_info(job))
 
 
@@ -118,6 +122,21 @@ def test_a_killed_driver_and_a_truncated_checkpoint_change_nothing(servers, undi
     assert_same_results(masksweep.load(out), undisturbed)
     assert masksweep.load(other).candidates.model.tolist() == ["planted_entangled"] * 4
     assert RunFolder(out).list("checkpoints") == []
+
+
+def test_a_job_brings_the_users_files_and_code_and_reports_their_errors(servers, tmp_path):
+    nodes, home = servers[0], tmp_path / "laptop"
+    study = own.write_study(home)
+    (home / "mine.py").write_text(own.CODE.replace("# trouble", own.RAISE_IN_MASK_TRAINING))
+    submitted = finish(start("submit", study, "--address", nodes.url, "--out", tmp_path / "run"))
+    shutil.rmtree(home)
+    client, job = JobSubmissionClient(nodes.url), re.search(r"masksweep-own-\w+", submitted)[0]
+    wait_for(lambda: client.get_job_status(job).is_terminal())
+    assert client.get_job_info(job).driver_exit_code == 1, client.get_job_logs(job)
+    results = masksweep.load(tmp_path / "run")
+    assert results.base_models.status.tolist() == ["passed"]
+    assert set(results.candidates.status) == {"failed"}
+    assert set(results.candidates.reason) == {"ValueError: no masks, please"}
 
 
 def test_what_cannot_work_is_refused(servers, tmp_path):

@@ -1,4 +1,5 @@
 import math
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -120,3 +121,25 @@ def test_views_differ_by_image_and_keep_their_ink():
     assert len({view.numpy().tobytes() for view in views}) == 32
     ink = (views.amin(-1) < 128).sum((1, 2))
     assert 25 < ink.min() <= ink.max() < 75
+
+
+@pytest.mark.parametrize("study", [LANGUAGE, VISION])
+def test_bf16_lowers_the_forward_pass_and_keeps_scores_in_float32(study, tmp_path, device):
+    bench = Bench(study, tmp_path, device=device)
+    work = bench.work("search", mask_start="all")
+    lowered = bench.trial(replace(work, precision="bf16"))
+    losses = [trial.run().history["loss"] for trial in (bench.trial(work), lowered)]
+    assert lowered.work.id != work.id and lowered.trainer.learner.scores.dtype == torch.float32
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
+def test_a_compiled_step_gives_the_same_losses_and_compiles_once(tmp_path, device):
+    bench = Bench(changed(VISION, masks={"lr": [0.01, 0.02]}), tmp_path, device=device)
+    first, second = (bench.work("search", mask_start="last", lr=lr) for lr in (0.01, 0.02))
+    graphs = torch._dynamo.utils.counters["stats"]
+    plain, compiled = (bench.trial(first, compile=wanted).run() for wanted in (False, True))
+    assert compiled.history["loss"] == pytest.approx(plain.history["loss"], rel=1e-3)
+    so_far = graphs["unique_graphs"]
+    bench.trial(second, compile=True).run()
+    assert 0 < so_far == graphs["unique_graphs"]

@@ -1,0 +1,118 @@
+"""Seconds per step: masksweep beside NeuroSurgeon, and beside a plain PyTorch loop.
+
+python -m benchmarks.steps mask bert_small [--device cuda]
+python -m benchmarks.steps base resnet50 --batch 8 --image-size 96
+
+Contenders run in turn, each in a fresh process, on the same weights, batches and threads, with
+denormals flushed. A short schedule takes the temperature all the way to 200. Its first epoch warms
+up and is not timed. Nothing here needs Ray.
+"""
+
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import typer
+
+from benchmarks import peers
+from masksweep.models import linear
+from masksweep.models.catalogue import MODELS
+from masksweep.store.records import History
+from masksweep.trainables.workspace import prepare_process
+from tests.studies import Bench
+
+REAL_EPOCHS = 90  # what a trial's set-up, with its prefix cache, is spread over
+STARTS = ["all", "last_two", "last"]
+STAGES = {"mask": "search", "base": "base", "simclr": "pretrain", "evaluation": "base"}
+
+
+def ours(bench: Bench, work: Any, job: str, onednn: bool = True) -> History:
+    if not onednn:
+        linear.prefers_onednn = lambda: False
+    prepare_process(torch.get_num_threads())
+    if job == "mask":
+        bench.workspace.network(work.weights, None)
+    started = time.perf_counter()
+    # As a trial of the real length would: compiled on a GPU, and not on a CPU.
+    trial = bench.trial(work, compile=bench.workspace.device.type == "cuda")
+    set_up = time.perf_counter() - started if job == "mask" else 0
+    if job == "evaluation":
+        return peers.timed(work.epochs, lambda _: trial.trainer.train.embed_all({}))
+    history = trial.run().history
+    return history | {"train_seconds": np.add(history["train_seconds"], set_up / REAL_EPOCHS)}
+
+
+def contend(
+    contender: Callable[..., History] | None, study: dict, path: Path, job: str, device: str
+) -> tuple[dict[str, History], float]:
+    """Each start's history, and the peak memory in GB. With no contender, it only prepares."""
+    torch.set_flush_denormal(True)
+    bench = Bench(study, path, cache_gb=8, device=device)
+    starts = bench.plan.requests[0].experiment.masks.start if job == "mask" else [None]
+    works = {s: bench.work(STAGES[job], **({"mask_start": s} if s else {})) for s in starts}
+    histories = {s or job: contender(bench, work, job) for s, work in works.items() if contender}
+    if device == "cuda":
+        return histories, torch.cuda.max_memory_allocated() / 1e9
+    return histories, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def main(
+    job: Literal["mask", "base", "simclr", "evaluation"],
+    model: str,
+    device: str = "cpu",
+    batch: int | None = None,
+    image_size: int = 128,
+    epochs: int = 4,
+    steps: int = typer.Option(2, help="In each epoch."),
+) -> None:
+    is_text = MODELS[model].input == "text"
+    batch = batch or (64 if is_text else 16)
+    schedule = {"batch_size": batch, "epochs": epochs}
+    study = {
+        "tasks": "subject_verb_singular" if is_text else "inside_contact",
+        "models": f"{model}_simclr" if job == "simclr" else model,
+        "data": {"train": batch * steps, "val": 1, "test": 1, "image_size": image_size},
+        "pretrain": schedule,
+        "base": {"seeds": 0, "gate": 0, **schedule, **({"epochs": 0} if job == "mask" else {})},
+        "masks": {"lr": 0.01, "init": 0.05, "start": STARTS, **schedule},
+    }
+    contenders: dict[str, Callable[..., History]] = {"masksweep": ours}
+    if job == "mask":
+        contenders["NeuroSurgeon"] = peers.neurosurgeon
+        if is_text:
+            contenders["NeuroSurgeon, padded to 50"] = partial(peers.neurosurgeon, padded_to=50)
+        if is_text and device == "cpu" and linear.prefers_onednn():
+            contenders["masksweep, without oneDNN"] = partial(ours, onednn=False)
+    else:
+        contenders["plain PyTorch"] = peers.plain
+    steps *= 6 if job == "simclr" else 1  # it takes two images a problem, from three tasks
+    print(f"{job}, {model}, batch {batch}, {device}, {torch.get_num_threads()} threads")
+    spawn, first = multiprocessing.get_context("spawn"), None
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
+    ):
+        for number, (name, contender) in enumerate(contenders.items()):
+            place = Path(scratch, str(number))
+            pool.submit(contend, None, study, place, job, device).result()
+            histories, peak = pool.submit(contend, contender, study, place, job, device).result()
+            seconds = {s: np.mean(h["train_seconds"][1:]) / steps for s, h in histories.items()}
+            total, losses = sum(seconds.values()), [h["loss"] for h in histories.values()]
+            first = first or (total, losses)
+            print(
+                f"  {name:27}", *(f"{start} {s:.3f} s," for start, s in seconds.items()),
+                f"ratio {total / first[0]:.2f}, peak {peak:.2f} GB,",
+                f"losses within {np.abs(np.subtract(losses, first[1])).max():.0e}",
+            )  # fmt: skip
+
+
+if __name__ == "__main__":
+    typer.run(main)

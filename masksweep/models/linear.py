@@ -1,0 +1,64 @@
+"""Linear layers by way of oneDNN, on the processors where torch's own choice is slow.
+
+torch multiplies float32 matrices with MKL, which leaves AVX-512 unused on AMD. oneDNN, which torch
+ships for its convolutions, uses it, and is twice as fast there.
+"""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_LEAST_MULTIPLICATIONS = 2**22  # below this, setting the product up costs more than it saves
+
+
+@functools.cache
+def prefers_onednn() -> bool:
+    processor = Path("/proc/cpuinfo")
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and processor.exists() and "AuthenticAMD" in processor.read_text()
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `functional.linear`."""
+    is_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    is_large = input.numel() * len(weight) >= _LEAST_MULTIPLICATIONS
+    if input.is_cpu and is_float32 and is_large and prefers_onednn():
+        return _Linear.apply(input.flatten(0, -2), weight, bias).unflatten(0, input.shape[:-1])
+    return functional.linear(input, weight, bias)
+
+
+class FastLinear(TorchFunctionMode):
+    """While it is entered, stock modules call `linear`."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return (linear if func is functional.linear else func)(*args, **(kwargs or {}))
+
+
+def _product(rows: Tensor, columns: Tensor, bias: Tensor | None = None) -> Tensor:
+    """rows @ columns.T + bias"""
+    return torch.ops.mkldnn._linear_pointwise(rows, columns, bias, "none", [], "")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(rows, weight)
+        return _product(rows, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weight = ctx.saved_tensors
+        for_rows, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _product(gradient, weight.T) if for_rows else None,
+            _product(gradient.T, rows.T) if for_weight else None,
+            gradient.sum(0) if for_bias else None,
+        )
