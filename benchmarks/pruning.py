@@ -1,7 +1,7 @@
 """Does early pruning change an answer? Record unpruned curves, and replay the rule on them.
 
-python benchmarks/pruning.py record runs/curves   # about half an hour on two cores
-python benchmarks/pruning.py judge
+python -m benchmarks.pruning record runs/curves   # about half an hour on two cores
+python -m benchmarks.pruning judge
 """
 
 from pathlib import Path
@@ -10,34 +10,37 @@ import pandas as pd
 import typer
 
 import masksweep
+from masksweep.sweep.pruning import reason_to_prune
 
 CURVES = Path(__file__).with_name("curves.parquet")
-DESIGN_SEEDS, JUDGE_SEEDS = [20, 21], [22, 23]
+DESIGN_SEEDS, JUDGE_SEEDS = [1, 3], [0, 2]
+BY_EPOCH = ["loss", "hard_acc", "soft_acc", "kept_weights"]
 GATE = 0.9
 
-# Ranges wide enough that many candidates fail, drawn at random.
+UNPRUNED = {
+    "masks.sampler": "random",
+    "masks.early_pruning": False,
+    "masks.repeats": 1,
+    "base.seeds": sorted(DESIGN_SEEDS + JUDGE_SEEDS),
+    "controls": [],
+}
+# Ranges wide enough that many candidates fail.
 WIDE = {
     "masks.lr": {"low": 1e-4, "high": 1e-1, "log": True},
     "masks.init": {"low": -0.1, "high": 0.1},
     "masks.penalty": {"low": 1e-7, "high": 3e-3, "log": True},
-    "masks.sampler": "random",
-    "masks.early_pruning": False,
-    "masks.repeats": 1,
-    "base.seeds": DESIGN_SEEDS + JUDGE_SEEDS,
-    "controls": [],
 }
-ANAPHORA = {"tasks": "anaphora_singular"}
 STUDIES = {
-    "language, short": ("quickstart", {"masks.trials": 10}),
-    "anaphora, short": ("quickstart", {"masks.trials": 10, **ANAPHORA}),
-    "language, long": (
+    "subject-verb, 10 epochs": ("auto", {}),
+    "anaphora, 10 epochs": ("auto", {"tasks": "anaphora_singular"}),
+    "subject-verb, 90 epochs": (
         "quickstart",
-        {"masks.trials": 8, "masks.epochs": 90, "data.mask_train": 128, "data.val": 100},
+        WIDE | {"masks.trials": 8, "masks.epochs": 90, "data.mask_train": 128},
     ),
-    "vision, short": ("quickstart-vision", {"masks.trials": 8}),
-    "vision, long": (
+    "vision, 8 epochs": ("quickstart-vision", WIDE | {"masks.trials": 6}),
+    "vision, 40 epochs": (
         "quickstart-vision",
-        {"masks.trials": 5, "masks.epochs": 40, "data.mask_train": 256},
+        WIDE | {"masks.trials": 4, "masks.epochs": 40, "data.mask_train": 256},
     ),
 }
 
@@ -45,13 +48,54 @@ app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def record(out: Path, address: str | None = None) -> None:
+def record(out: Path) -> None:
     parts = []
     for name, (preset, overrides) in STUDIES.items():
-        results = masksweep.run(
-            preset, out / preset, overrides=WIDE | overrides, address=address, report=False
-        )
-        history = results.epochs[["id", "loss", "hard_acc", "soft_acc", "kept_weights"]]
-        history = history.groupby("id").agg(list).add_prefix("by_epoch_")
+        results = masksweep.run(preset, out, overrides=UNPRUNED | overrides, report=False)
+        history = results.epochs.groupby("id")[BY_EPOCH].agg(list).add_prefix("by_epoch_")
         parts.append(results.candidates.join(history, on="id").assign(study=name))
-    pd.concat(parts).drop(columns=["seconds"]).to_parquet(CURVES, index=False, compression="zstd")
+        curves = pd.concat(parts).drop(columns="seconds")
+        curves.to_parquet(CURVES, index=False, compression="zstd")
+
+
+def replay(curves: pd.DataFrame, gate: float = GATE) -> pd.DataFrame:
+    """With the epochs that pruning would save of each candidate, and whether it passes."""
+
+    def saved(curve: pd.Series) -> int:
+        whole = {column: list(curve[f"by_epoch_{column}"]) for column in BY_EPOCH}
+        for epoch in range(1, curve.epochs):
+            if reason_to_prune(
+                {c: values[:epoch] for c, values in whole.items()}, curve.epochs, gate
+            ):
+                return curve.epochs - epoch
+        return 0
+
+    return curves.assign(saved=curves.apply(saved, axis=1), passes=curves.subroutine_acc >= gate)
+
+
+def tally(replayed: pd.DataFrame) -> pd.Series:
+    passing, failing = replayed[replayed.passes], replayed[~replayed.passes]
+    return pd.Series(
+        {
+            "curves": len(replayed),
+            "winners": replayed.selected.sum(),
+            "winners pruned": (replayed.selected & (replayed.saved > 0)).sum(),
+            "pass": len(passing),
+            "pass, but pruned": (passing.saved > 0).sum(),
+            "% of failing epochs saved": round(100 * failing.saved.sum() / failing.epochs.sum()),
+        }
+    )
+
+
+@app.command()
+def judge() -> None:
+    replayed = replay(pd.read_parquet(CURVES))
+    for half, seeds in (("Design", DESIGN_SEEDS), ("Judged", JUDGE_SEEDS)):
+        rows = replayed[replayed.base_model.isin(seeds)]
+        table = rows.groupby("study", sort=False).apply(tally)
+        table.loc["all"] = tally(rows)
+        print(f"\n{half} half, base seeds {seeds}\n{table.to_string()}")
+
+
+if __name__ == "__main__":
+    app()

@@ -11,6 +11,7 @@ from torch.nn import functional
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from masksweep.models import hub
+from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.encoder import (
     Batch,
     Blueprint,
@@ -67,16 +68,21 @@ class Bert(Encoder):
         assert lengths is not None
         layers = self.network.encoder.layer
         attention = layers[stage].attention.self
+        heads = attention.num_attention_heads
         distinct, copies = self._embed_tokens(states, lengths) if stage == 0 else (states, None)
         states = _spread(distinct, copies)
         if stage < len(layers) - 1:
             parts = (attention.query, attention.key, attention.value)
             weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
             projected = linear(_rounded(distinct), weight, bias)
-            context = _attend(attention, _spread(projected, copies)[: len(states)], lengths)
+            context = attend(_spread(projected, copies)[: len(states)], lengths, heads)
             return Batch(_finish(layers[stage], states, context), lengths)
         cls = states.index_select(0, beside(first_rows(lengths), states))
-        return Batch(_finish(layers[stage], cls, _attend_from_cls(attention, cls, states, lengths)))
+        key, value = attention.key, attention.value
+        context = attend_from_one(
+            attention.query(cls), states, lengths, key.weight, value.weight, heads
+        )
+        return Batch(_finish(layers[stage], cls, context + value.bias))
 
     def _embed_tokens(self, tokens: Tensor, lengths: np.ndarray) -> tuple[Tensor, Tensor | None]:
         """A state for each distinct token and place, and for each token the row of its state."""
@@ -103,42 +109,6 @@ def _whole_word_tokenizer(texts: Sequence[str]) -> BertTokenizer:
     pieces = sorted(words | letters | {f"##{letter}" for letter in letters})
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *pieces]
     return BertTokenizer(vocab={token: number for number, token in enumerate(tokens)})
-
-
-def _runs(lengths: np.ndarray) -> tuple[list[int], list[int]]:
-    """Neighbouring texts of one length need no padding: their counts, and their token counts."""
-    starts = np.flatnonzero(np.diff(lengths, prepend=0))
-    counts = np.diff(starts, append=len(lengths))
-    return counts.tolist(), (counts * lengths[starts]).tolist()
-
-
-def _attend(attention: Any, query_key_value: Tensor, lengths: np.ndarray) -> Tensor:
-    counts, rows = _runs(lengths)
-    shape = (-1, 3, attention.num_attention_heads, attention.attention_head_size)
-    contexts = []
-    for count, part in zip(counts, query_key_value.split(rows), strict=True):
-        query, key, value = (each.transpose(1, 2) for each in part.view(count, *shape).unbind(2))
-        context = functional.scaled_dot_product_attention(query, key, value)
-        contexts.append(context.transpose(1, 2).reshape(-1, attention.all_head_size))
-    return torch.cat(contexts)
-
-
-def _attend_from_cls(attention: Any, cls: Tensor, states: Tensor, lengths: np.ndarray) -> Tensor:
-    """Attention for one query per text, with no key or value computed for any token.
-
-    The key matrix is folded into the query, and the value matrix is applied after the weighted
-    sum. The key's bias adds the same to every logit, so it drops out.
-    """
-    heads, size, width = attention.num_attention_heads, attention.attention_head_size, cls.shape[1]
-    query = attention.query(cls).view(-1, heads, size) * size**-0.5
-    folded = torch.einsum("nhs,hsw->nhw", query, attention.key.weight.view(heads, size, width))
-    counts, rows = _runs(lengths)
-    mixed = []
-    for queries, tokens in zip(folded.split(counts), states.split(rows), strict=True):
-        tokens = tokens.view(len(queries), -1, width)
-        mixed.append((queries @ tokens.mT).softmax(-1) @ tokens)
-    value = attention.value.weight.view(heads, size, width)
-    return torch.einsum("nhw,hsw->nhs", torch.cat(mixed), value).flatten(1) + attention.value.bias
 
 
 def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def prefers_onednn() -> bool:
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `functional.linear`."""
     is_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    is_large = input.numel() * len(weight) >= _LEAST_MULTIPLICATIONS
+    is_large = input.ndim > 1 and input.numel() * len(weight) >= _LEAST_MULTIPLICATIONS
     if input.is_cpu and is_float32 and is_large and prefers_onednn():
         return _Linear.apply(input.flatten(0, -2), weight, bias).unflatten(0, input.shape[:-1])
     return functional.linear(input, weight, bias)

@@ -11,6 +11,7 @@ from torchvision.models.resnet import BasicBlock
 from masksweep.models.encoder import Batch, Blueprint
 from masksweep.models.images import ImageEncoder, make_head, scale
 from masksweep.models.instance_norm import norm
+from masksweep.models.linear import FastLinear
 
 
 class ResNet(ImageEncoder):
@@ -45,7 +46,8 @@ class ResNet(ImageEncoder):
             features = _run_block(block, features)
         if stage < len(self.stages) - 1:
             return Batch(features.permute(0, 2, 3, 1))
-        return Batch(self.head(features.mean((2, 3))))
+        with FastLinear():
+            return Batch(self.head(features.mean((2, 3))))
 
 
 def _run_block(block: Any, features: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from masksweep.errors import MasksweepError, suggestion
 from masksweep.masks.units import maskable
 from masksweep.models.encoder import Batch, Blueprint, Encoder, Items, beside, pad
+from masksweep.models.linear import FastLinear
 
 _MOST_PADDING = 1.4  # texts run together while the longest is at most this times the shortest
 
@@ -59,7 +60,7 @@ class Staged(Encoder):
 
     def _run(self, batch: Batch, start: int, stop: int | None) -> Tensor:
         inputs, real = self._padded(batch)
-        with ExitStack() as stack:
+        with FastLinear(), ExitStack() as stack:
             if start:
                 for stage, module in zip(
                     self._survey[:start], self._modules_of_stages, strict=False

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torchvision.models import vit_b_16
 
+from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.encoder import Batch, Blueprint, Items, Weights
 from masksweep.models.images import ImageEncoder, make_head, scale
+from masksweep.models.linear import FastLinear, linear
 
 
 class Vit(ImageEncoder):
@@ -36,10 +39,17 @@ class Vit(ImageEncoder):
             states = torch.cat([network.class_token.expand(len(patches), -1, -1), patches], dim=1)
             states = states + network.encoder.pos_embedding
         layer = network.encoder.layers[stage]
-        if stage < len(network.encoder.layers) - 1:
-            return Batch(layer(states))
-        # Only the class token leaves the last layer.
-        normed = layer.ln_1(states)
-        context, _ = layer.self_attention(normed[:, :1], normed, normed, need_weights=False)
-        cls = states[:, 0] + context[:, 0]
-        return Batch(self.head(network.encoder.ln(cls + layer.mlp(layer.ln_2(cls)))))
+        attention, is_last = layer.self_attention, stage == len(network.encoder.layers) - 1
+        weight, bias, heads = attention.in_proj_weight, attention.in_proj_bias, attention.num_heads
+        normed, lengths = layer.ln_1(states), np.full(len(states), states.shape[1])
+        if is_last:  # only the class token leaves it
+            (query, key, value), (query_bias, _, value_bias) = weight.chunk(3), bias.chunk(3)
+            states, queries = states[:, 0], linear(normed[:, 0], query, query_bias)
+            context = attend_from_one(queries, normed.flatten(0, 1), lengths, key, value, heads)
+            context = context + value_bias
+        else:
+            context = attend(linear(normed.flatten(0, 1), weight, bias), lengths, heads)
+        with FastLinear():
+            states = states + attention.out_proj(context.view(states.shape))
+            states = states + layer.mlp(layer.ln_2(states))
+            return Batch(self.head(network.encoder.ln(states)) if is_last else states)

@@ -1,0 +1,28 @@
+import pytest
+import torch
+from torch import nn
+
+from masksweep.models import linear
+from tests.models.contract import assert_close
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
+@pytest.mark.parametrize("has_bias", [True, False])
+def test_onednn_gives_torchs_output_and_gradients(has_bias, monkeypatch):
+    monkeypatch.setattr(linear, "prefers_onednn", lambda: True)  # on any processor
+    torch.manual_seed(0)
+    layer = nn.Linear(192, 130, bias=has_bias)
+    rows = torch.randn(37, 7, 192, requires_grad=True)
+    products, product = [], linear._product
+    monkeypatch.setattr(linear, "_product", lambda *given: products.append(1) or product(*given))
+
+    def results():
+        output = layer(rows.transpose(0, 1))
+        return output, *torch.autograd.grad(output.sin().sum(), [rows, *layer.parameters()])
+
+    expected = results()
+    with linear.FastLinear():
+        actual = results()
+    assert len(products) == 3
+    for ours, torchs in zip(actual, expected, strict=True):
+        assert_close(ours, torchs, 1e-5)

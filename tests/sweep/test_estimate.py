@@ -1,0 +1,35 @@
+"""How long a study will take."""
+
+import re
+
+import pytest
+
+from masksweep.study.loading import load_study
+from masksweep.sweep.inputs import Inputs
+from masksweep.sweep.pace import Pace, size
+from masksweep.sweep.plan import Forecast
+from tests.studies import PLANTED, changed
+from tests.sweep.processes import finish, start, write_study
+
+
+def searches(**masks):
+    study = load_study(changed(PLANTED, masks={"start": ["all", "last"], **masks}))
+    requests = Forecast.of(study, Inputs(None), {}).to_do["search"]
+    return {request.labels["mask_start"]: request for request in requests}
+
+
+def test_a_trial_is_expected_to_go_as_fast_as_its_kind():
+    short, long, pace = searches(epochs=100), searches(epochs=1000), Pace()
+    pace.observe(short["all"], 8, size(short["all"]))
+    assert pace.seconds(short["last"]) == pytest.approx(8)  # for want of anything more alike
+    pace.observe(short["last"], 2, size(short["last"]))
+    assert [pace.seconds(short[start]) for start in ("all", "last")] == pytest.approx([8, 2])
+    assert pace.seconds(long["all"]) == pytest.approx(80, rel=0.01)
+
+
+def test_plan_estimates_time_and_memory_and_writes_nothing(tmp_path):
+    study = write_study(tmp_path, PLANTED)
+    output = finish(start("plan", study, "--time", cwd=tmp_path))
+    assert re.search(r"Time: about \d+ (s|min) with \d+ trials at once", output)
+    assert re.search(r"Memory: about [\d.,]+ [MG]B for each worker", output)
+    assert list(tmp_path.iterdir()) == [study]

@@ -1,0 +1,52 @@
+"""The manual's study files are valid, its settings are complete, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from masksweep.study import document
+from masksweep.study.loading import load_study
+from masksweep.study.written import WrittenStudy
+from tests.analysis.test_docs import DOCS, defined, sections
+from tests.studies import LANGUAGE, run_here
+from tests.sweep.processes import write_study
+
+PAGES = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), flags=re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            assert anchor in [title.lower().replace(" ", "-") for title in sections(file)], anchor
+
+
+def test_every_setting_is_listed_and_no_other():
+    page, fields = sections("studies.md"), WrittenStudy.model_fields
+    parts = {name: fields[name].annotation.model_fields for name in fields if name in page}
+    assert sorted([*defined(page["The study file"]), *parts]) == sorted(fields)
+    for name, keys in parts.items():
+        assert sorted(defined(page[name])) == sorted(keys)
+
+
+@pytest.mark.parametrize("page", ["studies.md", "own-models.md", "search.md"])
+def test_the_first_study_file_is_valid(page):
+    assert load_study(document.parse(examples(page, "yaml")[0], page)).experiments
+
+
+def test_the_own_module_and_the_mask_learner_work(tmp_path):
+    module, learner = examples("own-models.md", "python")
+    exec(learner, names := {})
+    assert all(kept.any() for kept in names["masker"].mask.values())
+
+    Path(tmp_path, "my_model.py").write_text(module)
+    study = LANGUAGE | {"models": {"name": "reader", "python": "my_model:Reader"}}
+    results = run_here(write_study(tmp_path, study), tmp_path / "run")
+    assert set(results.candidates.status) == {"passed"}
