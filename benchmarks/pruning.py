@@ -13,7 +13,6 @@ import masksweep
 from masksweep.sweep.pruning import reason_to_prune
 
 CURVES = Path(__file__).with_name("curves.parquet")
-DESIGN_SEEDS, JUDGE_SEEDS = [1, 3], [0, 2]
 BY_EPOCH = ["loss", "hard_acc", "soft_acc", "kept_weights"]
 GATE = 0.9
 
@@ -21,7 +20,7 @@ UNPRUNED = {
     "masks.sampler": "random",
     "masks.early_pruning": False,
     "masks.repeats": 1,
-    "base.seeds": sorted(DESIGN_SEEDS + JUDGE_SEEDS),
+    "base.seeds": [0, 1, 2, 3],
     "controls": [],
 }
 # Ranges wide enough that many candidates fail.
@@ -30,6 +29,7 @@ WIDE = {
     "masks.init": {"low": -0.1, "high": 0.1},
     "masks.penalty": {"low": 1e-7, "high": 3e-3, "log": True},
 }
+VISION = WIDE | {"base.seeds": [3, 4, 5, 6]}
 STUDIES = {
     "subject-verb, 10 epochs": ("auto", {}),
     "anaphora, 10 epochs": ("auto", {"tasks": "anaphora_singular"}),
@@ -37,10 +37,10 @@ STUDIES = {
         "quickstart",
         WIDE | {"masks.trials": 8, "masks.epochs": 90, "data.mask_train": 128},
     ),
-    "vision, 8 epochs": ("quickstart-vision", WIDE | {"masks.trials": 6}),
+    "vision, 8 epochs": ("quickstart-vision", VISION | {"masks.trials": 8}),
     "vision, 40 epochs": (
         "quickstart-vision",
-        WIDE | {"masks.trials": 4, "masks.epochs": 40, "data.mask_train": 256},
+        VISION | {"masks.trials": 4, "masks.epochs": 40, "data.mask_train": 256},
     ),
 }
 
@@ -90,11 +90,11 @@ def tally(replayed: pd.DataFrame) -> pd.Series:
 @app.command()
 def judge() -> None:
     replayed = replay(pd.read_parquet(CURVES))
-    for half, seeds in (("Design", DESIGN_SEEDS), ("Judged", JUDGE_SEEDS)):
-        rows = replayed[replayed.base_model.isin(seeds)]
+    for half, parity in (("The rule was designed on odd seeds", 1), ("and judged on even ones", 0)):
+        rows = replayed[replayed.base_model % 2 == parity]
         table = rows.groupby("study", sort=False).apply(tally)
         table.loc["all"] = tally(rows)
-        print(f"\n{half} half, base seeds {seeds}\n{table.to_string()}")
+        print(f"\n{half}\n{table.to_string()}")
 
 
 if __name__ == "__main__":

@@ -76,7 +76,7 @@ def load(out: str | os.PathLike[str]) -> Results:
     folder = RunFolder(out)
     study, progress = folder.read_study(), folder.read_progress()
     if progress.state == "running" and not is_leased(folder):
-        killed = {"state": "stopped", "running": [], "seconds_left": None}
+        killed: dict[str, object] = {"state": "stopped", "running": [], "seconds_left": None}
         progress = progress.model_copy(update=killed)
     tables = {name: folder.read_table(name).to_pandas() for name in SCHEMAS}
     return Results(**tables, study=study, progress=progress, location=folder.location)

@@ -25,10 +25,12 @@ class TextReader:
 def pack_tokens(tokens: Sequence[Sequence[int]], texts: Items, limit: int | None) -> Batch:
     lengths = np.array([len(ids) for ids in tokens])
     if not lengths.all():
-        raise MasksweepError(f"The text {texts[lengths.argmin()]!r} has no tokens. Remove it.")
+        empty = texts[int(lengths.argmin())]
+        raise MasksweepError(f"The text {empty!r} has no tokens. Remove it.")
     if limit and lengths.max() > limit:
+        longest = str(texts[int(lengths.argmax())])
         raise MasksweepError(
-            f"The text {str(texts[lengths.argmax()])[:60]!r}... has {lengths.max()} tokens, and "
+            f"The text {longest[:60]!r}... has {lengths.max()} tokens, and "
             f"the model takes {limit}. Shorten it, or remove its row."
         )
     return Batch(torch.from_numpy(np.concatenate(tokens).astype(np.int64)), lengths)

@@ -75,7 +75,8 @@ class Forecast:
         plan = Plan(study, inputs, records)
         while request := plan.take():
             plan.answer(request, SUPPOSED)
-        done, to_do = defaultdict(list), defaultdict(list)
+        done: dict[str, list[Request]] = defaultdict(list)
+        to_do: dict[str, list[Request]] = defaultdict(list)
         for request in {request.key: request for request in plan.requests}.values():
             (to_do if request.record is SUPPOSED else done)[request.stage].append(request)
         return cls(dict(done), dict(to_do))

@@ -245,8 +245,9 @@ class Protocol:
 
     def _random_mask(self, control: Stage, run: Request) -> Request:
         where = {field.name: getattr(run.work, field.name) for field in fields(MaskingWork)}
+        where["measure"] = {}
         work = RandomMaskWork(
-            **where | {"measure": {}},
+            **where,
             mask=run.work.id,
             avoids_mask=control == "complement_mask",
             seed=self._seed(

@@ -31,7 +31,7 @@ def search(
 ) -> Generator[list[Request], None, list[Request]]:
     """Part of a branch. It returns the distinct requests that it made, all answered."""
     if all(isinstance(values, list) for values in axes.values()):
-        points = itertools.product(*axes.values())  # type: ignore[arg-type]
+        points = itertools.product(*axes.values())
         yield (grid := [make(dict(zip(axes, point, strict=True))) for point in points])
         return grid
 

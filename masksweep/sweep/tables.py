@@ -1,6 +1,7 @@
 """The tables of the current study, rebuilt from its requests and their records."""
 
 from collections.abc import Iterable
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def _epochs(requests: list[Request]) -> pa.Table:
             values = [
                 value
                 for id, count in zip(ids, counts, strict=True)
-                for value in by_id[id].get(column.name) or [None] * count
+                for value in by_id[id].get(column.name) or repeat(None, count)
             ]
             columns[column.name] = pa.array(values, column.type)
     return pa.table(columns, SCHEMAS["epochs"])

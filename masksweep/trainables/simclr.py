@@ -69,8 +69,8 @@ class SimclrTrainer(WeightTrainer):
     @property
     def best_epoch(self) -> int:
         """By top-5 accuracy, and among equals by loss."""
-        accuracies = np.array(self.history["val_acc"])
-        return int(np.lexsort((self.history["val_loss"], -accuracies))[0]) + 1
+        losses, accuracies = (np.array(self.history[name]) for name in ("val_loss", "val_acc"))
+        return int(np.lexsort((losses, -accuracies))[0]) + 1
 
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
         self.optimizer.param_groups[0]["lr"] = rate_at(self.epoch, self.work)

@@ -1,5 +1,5 @@
 # Does a small ResNet tell "inside" and "in contact" with separate weights?
-# About 20 minutes on two CPU cores, with no download. `masksweep data inside_contact` shows images.
+# Under 20 minutes on two CPU cores, with no download. `masksweep data inside_contact` shows images.
 tasks: [inside_contact]
 models: [resnet_tiny]
 
@@ -12,11 +12,11 @@ data:
   partition_test: 300
 
 base:
-  seeds: [0, 1, 2]
+  seeds: [3, 4, 5]        # not those that these settings were chosen on
   lr: [2e-3]
   batch_size: [16]
-  epochs: 11              # accuracy can rest near 0.75, with one subroutine learned, for a while
-  patience: 11
+  epochs: 24              # accuracy can rest near 0.75, with one subroutine learned, for a while
+  patience: 12
 
 masks:
   lr: [0.01]
@@ -25,6 +25,5 @@ masks:
   penalty: [1e-4, 2e-4]
   epochs: 8
   batch_size: 32
-  repeats: 2
 
 controls: [random_network, random_mask]
