@@ -37,7 +37,7 @@ def make_source(entry: ModelEntry, checkpoint: str | None, items: Items) -> tupl
 
 
 def _load_checkpoint(encoder: Any, file: Path) -> None:
-    state: dict[str, Any]
+    state: Any
     try:
         if file.suffix == ".safetensors":
             state = safetensors.torch.load_file(file)

@@ -127,10 +127,17 @@ def test_views_differ_by_image_and_keep_their_ink():
 def test_bf16_lowers_the_forward_pass_and_keeps_scores_in_float32(study, tmp_path, device):
     bench = Bench(study, tmp_path, device=device)
     work = bench.work("search", mask_start="all")
-    lowered = bench.trial(replace(work, precision="bf16"))
-    losses = [trial.run().history["loss"] for trial in (bench.trial(work), lowered)]
+    exact, lowered = (bench.trial(replace(work, precision=p)) for p in ("float32", "bf16"))
     assert lowered.work.id != work.id and lowered.trainer.learner.scores.dtype == torch.float32
-    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.05)
+    # Each step starts from the same scores, because training would magnify any difference.
+    for batch in np.arange(24).reshape(3, 8):
+        lowered.trainer.learner.scores.copy_(exact.trainer.learner.scores)
+        lowered.trainer.learner.refresh()
+        expected, loss = (each.trainer.train_step(batch, None).item() for each in (exact, lowered))
+        assert expected != loss == pytest.approx(expected, rel=0.01)
+        gradients = (each.trainer.learner.scores.grad for each in (exact, lowered))
+        assert torch.cosine_similarity(*gradients, dim=0, eps=1e-30) > 0.9
+    assert lowered.run().outcome == "finished"
 
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
