@@ -76,7 +76,8 @@ def neurosurgeon(bench: Bench, work: Any, job: str, padded_to: int | None = None
         add_l0=True,
         l0_lambda=work.penalty,
     )
-    circuit = CircuitModel(config, stock).to(stock.device).train()
+    circuit = CircuitModel(config, stock).to(stock.device)
+    circuit.train()
     for module in circuit.modules():  # the method uses no dropout
         if isinstance(module, nn.Dropout):
             module.p = 0
