@@ -29,7 +29,7 @@ WIDE = {
     "masks.init": {"low": -0.1, "high": 0.1},
     "masks.penalty": {"low": 1e-7, "high": 3e-3, "log": True},
 }
-VISION = WIDE | {"base.seeds": [3, 4, 5, 6]}
+VISION = WIDE | {"base.seeds": [4, 5, 6, 7]}
 STUDIES = {
     "subject-verb, 10 epochs": ("auto", {}),
     "anaphora, 10 epochs": ("auto", {"tasks": "anaphora_singular"}),
