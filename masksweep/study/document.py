@@ -42,12 +42,22 @@ def parse(text: str | bytes, origin: str) -> Any:
         ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        advice = "Use spaces, not tabs" if "\\t" in str(error.problem) else "Check its layout"
         raise MasksweepError(
-            f"{origin}{line}: not valid YAML: {error.problem}. {advice}."
+            f"{origin}{line}: not valid YAML: {error.problem}. {_advice(error)}."
         ) from None
     except (yaml.YAMLError, ValueError) as error:
         raise MasksweepError(f"{origin}: not valid YAML: {error}.") from None
+
+
+def _advice(error: yaml.MarkedYAMLError) -> str:
+    """For what an editor or a copy from a web page leaves behind, and the eye misses."""
+    if "\\t" in str(error.problem):
+        return "Use spaces, not tabs"
+    if "`" in str(error.problem):
+        return "Remove the ``` lines around it"
+    if error.problem_mark and "\N{NO-BREAK SPACE}" in (error.problem_mark.buffer or ""):
+        return "Replace its non-breaking spaces with plain ones"
+    return "Check its layout"
 
 
 def _check_nesting(text: str | bytes, origin: str) -> None:

@@ -102,6 +102,8 @@ def test_a_relative_path_works(load, tmp_path, monkeypatch):
         (HEAD + "masks: {epochs: 1:30}", "masks.epochs: got '1:30'"),
         (HEAD + "masks: 3", "should be keys with values"),
         (HEAD + "masks:\n\tlr: 1", "line 4.*Use spaces, not tabs"),
+        (HEAD + "masks:\xa0\n  lr: 1", "non-breaking spaces"),
+        (f"```yaml\n{HEAD}```", "Remove the ``` lines"),
         (HEAD + "controls: [random]", "'random_network', 'random_mask'|'random_network' or"),
         (HEAD + "resources: {gpus_per_trial: many}", "resources.gpus_per_trial: got 'many'"),
         (HEAD + "data: {train: 2000000}", "data.train: got 2000000.*1000000"),
