@@ -5,7 +5,8 @@ import re
 import shlex
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import requests
@@ -43,7 +44,7 @@ def submit(
     shipped = str(place(study_file)) if study_file else study
     if files and not study_file:
         raise MasksweepError("To ship files, name them in a study file, and not with --set.")
-    with bundle([*files, *filter(None, [study_file])]) as directory:
+    with bundle([*files, *filter(None, [study_file])]) as directory, _explained(address):
         job = client.submit_job(
             entrypoint=shlex.join(
                 ["python", "-m", "masksweep", "run", shipped, *options, "--address", "auto"]
@@ -68,6 +69,15 @@ def submit(
     for purpose, command in commands.items():
         say(f"{purpose + ':':<7} {shlex.join(command)}")
     return job
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, requests.RequestException) as error:
+        cause = str(error).strip().rpartition("\n")[2]
+        raise MasksweepError(f"The cluster at {address} did not take the job: {cause}") from None
 
 
 def _client(address: str) -> JobSubmissionClient:

@@ -68,7 +68,9 @@ class Nodes:
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         self._environment = {**for_nodes, "PATH": path}
         with environment(self._environment):
-            self.cluster = Cluster(True, head_node_args={"num_cpus": 0, "dashboard_port": 0})
+            # Free ports, because another Ray may be running on this machine.
+            head = {"num_cpus": 0, "dashboard_port": 0, "dashboard_agent_listen_port": 0}
+            self.cluster = Cluster(True, head_node_args=head)
         self.workers = [self.add(), self.add()]
         self.address, self.url = self.cluster.address, f"http://{self.cluster.webui_url}"
 
