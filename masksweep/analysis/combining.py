@@ -84,12 +84,7 @@ def pool_tasks(results: Results, pools: Mapping[str, Sequence[str]] | None = Non
     members = members.merge(present.drop_duplicates(), on=EXPERIMENT).sort_values(BASE_MODEL)
     members["number"] = members.groupby(["pool", "model"]).cumcount()
 
-    used = rows_where(results.base_models, selected=True).dropna(subset="id").merge(members)
-    for row in used[used.duplicated(["pool", "model", "id"])].itertuples():
-        raise MasksweepError(
-            f"The tasks of the pool {row.pool!r} share base model {row.base_model} of {row.model}, "
-            "which would count twice. Pool tasks with different data or seeds."
-        )
+    _check_independent(results, members)
 
     def pooled(table: pd.DataFrame) -> pd.DataFrame:
         rows = table.merge(members, on=BASE_MODEL)
@@ -100,6 +95,22 @@ def pool_tasks(results: Results, pools: Mapping[str, Sequence[str]] | None = Non
     # No one experiment's settings describe a pool.
     study = results.study and results.study.model_copy(update={"experiments": []})
     return tables.with_current_effects(replace(results, **changed, study=study))
+
+
+def _check_independent(results: Results, members: pd.DataFrame) -> None:
+    used = rows_where(results.base_models, selected=True).dropna(subset="id").merge(members)
+    # Variants of one task start from the same weights for a seed, and share its random network.
+    origins = {
+        e.task: e.builtin_task or e.task_entry.content
+        for e in (results.study.experiments if results.study else ())
+    }
+    used["origin"] = [origins.get(task, task) for task in used.task]
+    for same in (["id"], ["origin", "base_model"]):
+        for row in used[used.duplicated(["pool", "model", *same])].itertuples():
+            raise MasksweepError(
+                f"The tasks of the pool {row.pool!r} share base model {row.base_model} of "
+                f"{row.model}, which would count twice. Give them different base.seeds."
+            )
 
 
 def _singular_and_plural(results: Results) -> dict[str, list[str]]:

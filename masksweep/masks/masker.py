@@ -11,6 +11,7 @@ from masksweep.errors import MasksweepError, suggestion
 from masksweep.masks.ablation import Mask, ablate, keep
 from masksweep.masks.learner import MaskLearner
 from masksweep.masks.methods import learned_method
+from masksweep.masks.modes import steadied
 from masksweep.masks.units import maskable, units_of
 from masksweep.study.settings import Unit
 
@@ -63,15 +64,10 @@ class Masker:
         # A study flushes denormals for its whole process. Here they are kept out of the weights.
         for masked in self._learner.masked.values():
             masked.data.masked_fill_(masked.abs() < _NEGLIGIBLE, 0)
-        modes = {part: part.training for part in self._module.modules()}
-        self._module.eval()
-        try:
+        with steadied(self._module):
             return torch.func.functional_call(
                 self._module, self._learner.masked, arguments, options, tie_weights=False
             )
-        finally:
-            for part, was_training in modes.items():
-                part.training = was_training
 
     def step(self, loss: Tensor) -> None:
         self._learner.step(loss)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from masksweep.datasets.task import Item
 from masksweep.errors import MasksweepError
+from masksweep.masks.modes import steady
 from masksweep.masks.units import maskable
 
 # JSON that rebuilds a model's architecture. Its "family" is the import path of the class.
@@ -152,4 +153,5 @@ def build(blueprint: Blueprint, seed: int, construct: bool = False) -> Encoder:
         encoder = family_of(blueprint["family"])(blueprint)
         if construct:
             encoder.construct()
-    return encoder.eval()  # in training too, because the method uses no dropout
+    steady(encoder)
+    return encoder

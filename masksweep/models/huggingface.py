@@ -48,7 +48,7 @@ class HuggingFace(Staged):
             pooling = pooling or ("last" if is_decoder else "first")
             blueprint["tokenizer"] = tokenizer.backend_tokenizer.to_str()
             blueprint["token_limit"] = _token_limit(network)
-            if config.model_type == "bert" and pooling == "first":
+            if config.model_type == "bert" and pooling == "first" and not arguments.get("stages"):
                 blueprint["family"] = f"{Bert.__module__}:Bert"  # it has a faster path
         else:
             processor = hub.load(AutoImageProcessor, name)

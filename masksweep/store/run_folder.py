@@ -89,7 +89,7 @@ class RunFolder(Folder):
             return Record.from_bytes(self.require(name))
         except ValueError:
             raise StoreError(
-                f"{self.address(name)} is damaged. Delete it, and its trial will run again."
+                f"{self.address(name)} is damaged. Restore it, or run the study in a new folder."
             ) from None
 
     def read_records(self) -> dict[str, Record]:

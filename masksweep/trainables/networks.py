@@ -1,5 +1,6 @@
 """Networks, to and from the run folder."""
 
+import hashlib
 from functools import cached_property
 
 import torch
@@ -49,6 +50,14 @@ class FrozenNetwork:
         if sparse_mask:
             self.eligible |= self.read_mask(sparse_mask)
             self.encoder.load_state_dict(keep(self.weights, self.eligible), strict=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its values. In another run folder the same id may have trained to other weights."""
+        content = hashlib.sha256(repr(self.key).encode())
+        for tensor in self.encoder.state_dict().values():
+            content.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+        return content.hexdigest()
 
     def read_mask(self, id: str) -> Mask:
         mask = mask_files.read_mask(self.folder, id)

@@ -22,9 +22,8 @@ class Findings:
 
 def allow_tf32(allowed: bool) -> None:
     """A GPU's training steps use TF32. Whatever is measured uses full float32."""
-    precision = "tf32" if allowed else "ieee"
-    torch.backends.cuda.matmul.fp32_precision = precision
-    torch.backends.cudnn.conv.fp32_precision = precision  # type: ignore[attr-defined]
+    # Setting torch's newer flags instead would make any code that reads these ones raise.
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 class Trainer:

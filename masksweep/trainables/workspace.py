@@ -58,7 +58,7 @@ class Workspace:
         }
         for digest in digests:
             if (digest, start) not in self._feeds:
-                key = fingerprint(self._network.key, digest, start)
+                key = fingerprint(self._network.digest, digest, start) if start else ""
                 self._feeds[digest, start] = self.feed(self._network.encoder, digest, start, key)
         return {digest: self._feeds[digest, start] for digest in digests}
 

@@ -115,3 +115,12 @@ def test_the_learner_spares_an_embedding_tied_to_a_masked_layer():
     assert not subnetwork[1].weight.any() and subnetwork[0].weight.all()
     with pytest.raises(MasksweepError, match="Unknown layer '2'"):
         Masker(module, "2")
+
+
+def test_a_recurrent_layer_runs_without_dropout_and_gets_it_back(device):
+    module = nn.ModuleDict({"head": nn.Linear(4, 4), "lstm": nn.LSTM(4, 4, 2, dropout=0.5)})
+    module.forward = lambda inputs: module.lstm(module.head(inputs))[0]
+    masker, inputs = Masker(module.to(device)), torch.ones(3, 4, device=device)
+    assert torch.equal(masker(inputs), masker(inputs))
+    masker.step(masker(inputs).sum())
+    assert module.training and module.lstm.dropout == 0.5

@@ -191,6 +191,13 @@ def test_a_module_that_would_give_wrong_numbers_is_refused(tmp_path, old, new, m
     assert not (tmp_path / "run" / "records").exists()
 
 
+def test_named_stages_hold_for_a_bert_too(tmp_path):
+    save_hub_model("bert", tmp_path / "model")
+    entry = OwnModel(huggingface="model", stages="encoder.layer.2").entry(tmp_path, "text")
+    names = make_source(entry, None, TEXTS)[0].maskable()
+    assert len(names) == 6 and all("encoder.layer.2." in name for name in names)
+
+
 def test_a_text_that_is_too_long_is_refused_before_any_trial(tmp_path):
     save_hub_model("distilbert", tmp_path / "model")
     study = own.write_study(
@@ -198,8 +205,9 @@ def test_a_text_that_is_too_long_is_refused_before_any_trial(tmp_path):
     )
     with (tmp_path / "reviews.csv").open("a") as table:
         table.write(f"\n{'a ' * 40},good,was")
-    with pytest.raises(MasksweepError, match=r"'a a a.*41 tokens, and the model takes 32"):
-        run_here(study, tmp_path / "run")
+    for _ in range(2):  # the second time, its inputs are prepared already
+        with pytest.raises(MasksweepError, match=r"'a a a.*41 tokens, and the model takes 32"):
+            run_here(study, tmp_path / "run")
     assert not (tmp_path / "run" / "records").exists()
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import masksweep
-from masksweep.analysis import estimate_effects, select_configurations, verdicts
+from masksweep.analysis import estimate_effects, pool_tasks, select_configurations, verdicts
 from masksweep.datasets.problems import ProblemSet
 from masksweep.errors import MasksweepError
 from masksweep.store.mask_files import read_mask
@@ -310,3 +310,14 @@ def test_the_planted_preset_finds_the_known_answer(tmp_path):
         )
         layouts.add(network.module_of.numpy().tobytes())
     assert len(layouts) == 3
+
+
+def test_variants_of_one_task_are_pooled_only_with_seeds_of_their_own(tmp_path):
+    def pooled(seed):
+        other = {"name": "other", "extends": "planted", "data": {"seed": 1}}
+        study = changed(PLANTED, tasks=["planted", other | {"base": {"seeds": seed}}], controls=[])
+        return pool_tasks(run_here(study, tmp_path), {"both": ["planted", "other"]})
+
+    with pytest.raises(MasksweepError, match=r"count twice\. Give them different base\.seeds"):
+        pooled(0)
+    assert set(pooled(1).effects.n_clusters) == {2}

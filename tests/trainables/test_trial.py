@@ -7,8 +7,9 @@ import pytest
 import torch
 
 from masksweep.store.mask_files import read_mask
+from masksweep.store.node_cache import NodeCache
 from masksweep.trainables.augment import augment
-from masksweep.trainables.networks import read_weights
+from masksweep.trainables.networks import read_weights, write_weights
 from masksweep.trainables.simclr import contrast
 from tests.studies import LANGUAGE, PLANTED, VISION, Bench, changed
 
@@ -150,3 +151,26 @@ def test_a_compiled_step_gives_the_same_losses_and_compiles_once(tmp_path, devic
     so_far = graphs["unique_graphs"]
     bench.trial(second, compile=True).run()
     assert 0 < so_far == graphs["unique_graphs"]
+
+
+def test_folders_that_share_a_node_never_share_a_prefix_of_other_weights(tmp_path):
+    study = changed(PLANTED, masks={"start": "last"})
+
+    def metrics(name, cache, shift):
+        bench = Bench(study, tmp_path / name)
+        bench.workspace.cache = NodeCache(tmp_path / cache, 1)
+        work = bench.work("search")
+        # The same id with other weights, as training on a GPU would give.
+        weights, blueprint = read_weights(bench.folder, work.weights)
+        weights["layers.1.weight"] = weights["layers.1.weight"].roll(shift, 0)
+        write_weights(bench.folder, work.weights, blueprint, weights)
+        return bench.trial(work).run().metrics
+
+    assert metrics("a", "shared", 0) != metrics("b", "shared", 1) == metrics("c", "own", 1)
+
+
+def test_torchs_own_flags_can_still_be_read_after_a_trial(tmp_path):
+    bench = Bench(PLANTED, tmp_path)
+    bench.trial(bench.work("search")).run()
+    assert not torch.backends.cudnn.allow_tf32
+    assert torch.get_float32_matmul_precision() == "highest"
