@@ -10,6 +10,7 @@ import pandas as pd
 import typer
 
 import masksweep
+from masksweep.analysis.selection import reaches
 from masksweep.sweep.pruning import reason_to_prune
 
 CURVES = Path(__file__).with_name("curves.parquet")
@@ -70,7 +71,9 @@ def replay(curves: pd.DataFrame, gate: float = GATE) -> pd.DataFrame:
                 return curve.epochs - epoch
         return 0
 
-    return curves.assign(saved=curves.apply(saved, axis=1), passes=curves.subroutine_acc >= gate)
+    return curves.assign(
+        saved=curves.apply(saved, axis=1), passes=reaches(curves.subroutine_acc, gate)
+    )
 
 
 def tally(replayed: pd.DataFrame) -> pd.Series:

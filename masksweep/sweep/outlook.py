@@ -65,7 +65,7 @@ def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
 
 
 def _amount(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):,.0f} MB"
 
 
 def _stored_bytes(request: Request, inputs: Inputs) -> float:
