@@ -1,6 +1,7 @@
 """A study's time and memory on this machine, from a miniature of it that is run for real."""
 
 import tempfile
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,7 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
     }
     experiments = list(map(_miniature, kinds.values()))
     sample = study.model_copy(update={"experiments": experiments, "controls": []})
+    started = time.monotonic()
     with (
         cluster.connected(None, (), lambda line: None),
         tempfile.TemporaryDirectory(prefix="masksweep-") as scratch,
@@ -44,9 +46,10 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
         for label, error in progress.failures.items() if progress else ():
             raise MasksweepError(f"A timed trial failed. {label}: {error}")
         done = Forecast.of(sample, Inputs(folder), folder.read_records()).done
-    pace, memory = Pace(), []
+    start_up, pace, memory = time.monotonic() - started, Pace(), []
     for request in (request for stage in done.values() for request in stage):
         assert request.record is not None
+        start_up -= request.record.seconds / placement.slots(request.experiment)
         memory.append(request.record.provenance)
         if epochs := request.record.history.get("train_seconds"):
             pace.observe(request, epochs[-1], request.train_problems)  # the first ones warm up
@@ -54,7 +57,7 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
         raise MasksweepError("This study trains nothing, so there are no steps to time.")
     costs = [(pace.seconds(request), placement.slots(request.experiment)) for request in to_do]
     return Estimate(
-        seconds=sum(seconds / slots for seconds, slots in costs),
+        seconds=max(start_up, 0) + sum(seconds / slots for seconds, slots in costs),
         worker_seconds=sum(seconds for seconds, _ in costs),
         workers=max(map(placement.slots, study.experiments)),
         worker_bytes=max(each["memory_bytes"] for each in memory),
