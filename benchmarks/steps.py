@@ -1,5 +1,6 @@
 """Seconds per step: masksweep beside NeuroSurgeon, and beside a plain PyTorch loop.
 
+pip install --no-deps neurosurgeon
 python -m benchmarks.steps mask bert_small [--device cuda]
 python -m benchmarks.steps base resnet50 --batch 8 --image-size 96
 
@@ -85,7 +86,9 @@ def main(
         "masks": {"lr": 0.01, "init": 0.05, "start": STARTS, **schedule},
     }
     contenders: dict[str, Callable[..., History]] = {"masksweep": ours}
-    if job == "mask":
+    if job == "mask" and model == "vit":
+        print("NeuroSurgeon cannot mask the packed weights of torch's attention.")
+    elif job == "mask":
         contenders["NeuroSurgeon"] = peers.neurosurgeon
         if is_text:
             contenders["NeuroSurgeon, padded to 50"] = partial(peers.neurosurgeon, padded_to=50)
