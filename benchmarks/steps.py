@@ -1,6 +1,6 @@
 """Seconds per step: masksweep beside NeuroSurgeon, and beside a plain PyTorch loop.
 
-pip install --no-deps neurosurgeon
+pip install -e '.[dev,benchmarks]'
 python -m benchmarks.steps mask bert_small [--device cuda]
 python -m benchmarks.steps base resnet50 --batch 8 --image-size 96
 

@@ -51,8 +51,8 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
         assert request.record is not None
         start_up -= request.record.seconds / placement.slots(request.experiment)
         memory.append(request.record.provenance)
-        if epochs := request.record.history.get("train_seconds"):
-            pace.observe(request, epochs[-1], request.train_problems)  # the first ones warm up
+        for seconds in request.record.history.get("train_seconds", [])[1:]:  # the first warms up
+            pace.observe(request, seconds, request.train_problems)
     if not pace:
         raise MasksweepError("This study trains nothing, so there are no steps to time.")
     costs = [(pace.seconds(request), placement.slots(request.experiment)) for request in to_do]
@@ -69,7 +69,8 @@ def _miniature(experiment: Experiment) -> Experiment:
     """A few steps of each kind of training."""
     base, masks = experiment.base, experiment.masks
     is_small = experiment.model_entry.trial_gb <= _SMALL_MODEL_GB
-    steps, epochs, seeds = (10, 3, 2) if is_small else (2, 2, 1)
+    # Long enough that workers overlap, because they slow each other down.
+    steps, epochs, seeds = (20, 5, 2) if is_small else (2, 2, 1)
     batch_size = _least(base.batch_size)
     changes: dict[str, dict[str, Any]] = {
         "data": {"train": steps * batch_size, "mask_train": steps * masks.batch_size}
