@@ -20,7 +20,7 @@ from tests.studies import assert_same_results, changed, run_here
 from tests.sweep.processes import LONGER, Reader, finish, start, write_study
 from tests.sweep.servers import Nodes, lab
 
-STUDY = changed(LONGER, base={"seeds": list(range(8))})
+STUDY = changed(LONGER, base={"seeds": list(range(30))})
 
 
 def kill_worker(nodes: Nodes, rng: random.Random) -> bool:
