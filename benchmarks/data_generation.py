@@ -1,6 +1,6 @@
 """Problems drawn per second of CPU time, for each image task.
 
-Usage: python benchmarks/data_generation.py [--image-size 128] [--problems 300]
+Usage: python -m benchmarks.data_generation [--image-size 128] [--problems 300]
 """
 
 import argparse

@@ -20,7 +20,8 @@ from tests.studies import assert_same_results, changed, run_here
 from tests.sweep.processes import LONGER, Reader, finish, start, write_study
 from tests.sweep.servers import Nodes, lab
 
-STUDY = changed(LONGER, base={"seeds": list(range(30))})
+STUDY = changed(LONGER, base={"seeds": list(range(60))})
+VICTIMS = ["driver", "worker", "node"]
 
 
 def kill_worker(nodes: Nodes, rng: random.Random) -> bool:
@@ -43,7 +44,7 @@ def main(kills: int = 20, seed: int = 0) -> None:
             while done.total() < kills:
                 time.sleep(rng.uniform(1, 12))
                 assert driver.poll() is None, f"It ended after {done}:\n{driver.stdout.read()}"
-                victim = rng.choice(["driver", "worker", "node"])
+                victim = rng.choice([v for v in VICTIMS if done[v] < kills / len(VICTIMS)])
                 if victim == "driver":
                     driver.kill()
                     driver.communicate()

@@ -97,7 +97,9 @@ def report(
 
 @app.command()
 def data(
-    task: Annotated[str, typer.Argument(help="Such as inside_contact, or a study file.")],
+    task: Annotated[
+        str, typer.Argument(help="Such as inside_contact, or a study file for its first task.")
+    ],
     out: Annotated[
         Path | None, typer.Option(help="The sheet of images. [default: TASK.png]")
     ] = None,

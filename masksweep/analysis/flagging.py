@@ -153,7 +153,7 @@ def _base_models(results: Results) -> Iterator[Finding]:
                 (row.partition_b_val_acc, row.subroutine_b),
             ]
         )
-        if strong_acc - weak_acc >= LOPSIDED:
+        if strong_acc - weak_acc >= LOPSIDED - ROUNDING:
             message = (
                 f"Base model {row.base_model} has {accuracy(strong_acc)} on the partition that "
                 f"needs {strong}, and {accuracy(weak_acc)} on the one that needs {weak}."

@@ -19,7 +19,7 @@ from masksweep.store.folder import Folder
 
 PAGE = "report.html"
 # Each task and model's figures take seconds, so a study larger than the paper's gets only some.
-PAPER_EXPERIMENTS, PAPER_CANDIDATES, DETAILED_IF_LARGER = 20, 3000, 8
+PAPER_EXPERIMENTS, PAPER_CANDIDATES, DETAILED_IF_LARGER = 31, 4500, 8
 _STYLE_OF_VERDICT = {
     verdict.MODULAR: "modular",
     verdict.SPECIALISED: "specialised",
@@ -118,6 +118,7 @@ def _with_flag_counts(answers: pd.DataFrame, findings: pd.DataFrame) -> Iterator
     counts = findings.groupby(QUESTION).size().to_dict()
     for row in answers.to_dict("records"):
         keys = {(row["task"], row["model"], name) for name in (row["subroutine"], "")}
+        keys.add(("", row["model"], ""))  # a pretraining serves every task
         yield {**row, "flags": sum(counts.get(key, 0) for key in keys)}
 
 

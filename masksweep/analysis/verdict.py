@@ -181,7 +181,9 @@ class _Evidence:
         return _Effect(direction, row.estimate, row.std_error, row.ci_low, row.ci_high)
 
     def _doubts(self, question: tuple[str, str, str]) -> list[str]:
+        pretrainings = rows_where(self.results.pretraining, model=question[1], status="failed")
         failures = {
+            "pretraining": len(pretrainings),
             "base training": self.failed_bases.get(question[:2], 0),
             "candidate": self.failed_candidates.get(question, 0),
             "final run": self.failed_runs.get(question, 0),

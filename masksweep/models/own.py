@@ -93,8 +93,10 @@ class OwnModel(Section):
         )
 
     def files(self, root: Path) -> list[Path]:
-        """Every file that the model reads."""
-        return self._checkpoint_files(root) + self._folder_files(root) + self.code_files(root)
+        """Those that a job must bring. What is named by an absolute path, it reads in place."""
+        checkpoints = [root / file for file in self.checkpoint or () if _is_relative(file)]
+        folder = self._folder_files(root) if _is_relative(self.huggingface or "") else []
+        return checkpoints + folder + self.code_files(root)
 
     def code_files(self, root: Path) -> list[Path]:
         return user_code.code_files(self.python, root) if self.python else []
@@ -113,6 +115,10 @@ class OwnModel(Section):
                 f"{folder} has no config.json. Give a folder from save_pretrained."
             )
         return []
+
+
+def _is_relative(path: str) -> bool:
+    return not Path(path).expanduser().is_absolute()
 
 
 def _digest(file: Path) -> str:

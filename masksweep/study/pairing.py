@@ -15,7 +15,7 @@ C = TypeVar("C", bound=Choice)
 
 # Its scores are log odds, which need larger steps than continuous sparsification's.
 _METHOD_DEFAULTS = {"hard_concrete": {"lr": [0.1, 0.03], "init": [3, 1]}}
-_UNUSED_BY_MAGNITUDE = {"lr", "init", "penalty", "trials", "repeats"}
+_UNUSED_BY_MAGNITUDE = {"lr", "init", "penalty", "repeats"}
 
 
 @dataclass(frozen=True)

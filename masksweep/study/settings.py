@@ -29,7 +29,7 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     """One value may stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
@@ -42,7 +42,7 @@ T = TypeVar("T")
 Axis = Annotated[
     list[T],
     Field(min_length=1, max_length=MAX_AXIS_VALUES),
-    BeforeValidator(listed),
+    BeforeValidator(as_list),
     AfterValidator(distinct),
 ]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]

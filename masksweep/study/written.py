@@ -18,8 +18,8 @@ from masksweep.study.settings import (
     PretrainSettings,
     Resources,
     Section,
+    as_list,
     distinct,
-    listed,
 )
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
@@ -59,7 +59,7 @@ C = TypeVar("C")
 Choices = Annotated[
     list[Annotated[C, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]],
     Field(min_length=1, max_length=100),
-    BeforeValidator(listed),
+    BeforeValidator(as_list),
 ]
 
 
@@ -68,7 +68,7 @@ class WrittenStudy(Overrides):
     tasks: Choices[TaskChoice]
     models: Choices[ModelChoice]
     precision: Precision = "float32"
-    controls: Annotated[list[Control], BeforeValidator(listed), AfterValidator(distinct)] = Field(
+    controls: Annotated[list[Control], BeforeValidator(as_list), AfterValidator(distinct)] = Field(
         default=["random_network", "random_mask"]
     )
     resources: Resources = Resources()

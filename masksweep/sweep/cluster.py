@@ -5,7 +5,7 @@ import math
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -67,7 +67,8 @@ def _attached(address: str, code: Sequence[Path]) -> Iterator[None]:
         # Workers run this very code, which a submitted job has brought along already.
         if RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ:
             runtime_env = {}
-            os.chdir("/")  # a second node on this machine would unpack the job's folder anew
+            # A second node on this machine would unpack the job's folder anew.
+            stack.enter_context(chdir("/"))
         else:
             runtime_env = {"working_dir": str(stack.enter_context(bundle(code)))}
         try:
@@ -79,10 +80,8 @@ def _attached(address: str, code: Sequence[Path]) -> Iterator[None]:
         except (ConnectionError, RuntimeError) as error:
             cause = " ".join(str(error).split())
             raise MasksweepError(f"Cannot join a Ray cluster at {address}: {cause}") from None
-    try:
+        stack.callback(ray.shutdown)
         yield
-    finally:
-        ray.shutdown()
 
 
 def require_listening(url: str, expected: str) -> None:

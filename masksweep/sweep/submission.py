@@ -28,7 +28,7 @@ _EXPECTED = "the dashboard's address, such as http://127.0.0.1:8265"
 def submit(
     study: str, address: str, out: str, assignments: Sequence[str], say: Callable[[str], None]
 ) -> str:
-    """Returns the job's id, once it has passed its checks."""
+    """Returns the job's id, once it has passed its checks or they have taken long."""
     overrides = parse_overrides(assignments)
     name = load_study(study, overrides).name
     if "://" in out:
@@ -58,7 +58,8 @@ def submit(
             },
         )
     say(f"Submitted {job}. Waiting for its checks; it goes on if you leave.")
-    _await_checks(client, job)
+    if not _passed_checks(client, job):
+        say("Its checks have not ended yet. Follow its log to see that they pass.")
     commands = {
         "Follow": ["ray", "job", "logs", job, "--address", address, "--follow"],
         "Status": ["masksweep", "status", out],
@@ -98,13 +99,18 @@ def _client(address: str) -> JobSubmissionClient:
     return client
 
 
-def _await_checks(client: JobSubmissionClient, job: str) -> None:
+def _passed_checks(client: JobSubmissionClient, job: str) -> bool:
     deadline = time.monotonic() + WATCH_SECONDS
     while time.monotonic() < deadline:
-        info, log = client.get_job_info(job), client.get_job_logs(job)
+        try:
+            info, log = client.get_job_info(job), client.get_job_logs(job)
+        except (RuntimeError, requests.RequestException):
+            break  # the job goes on, and the user needs its commands
         if CHECKS_PASSED in log:
-            return
+            return True
         if info.status in (JobStatus.FAILED, JobStatus.STOPPED):
-            cause = log.rpartition("Error: ")[2].strip() or info.message
+            _, has_error, cause = log.rpartition("Error: ")
+            cause = cause.strip() if has_error else info.message
             raise MasksweepError(f"The job {job} did not start: {cause}")
         time.sleep(1)
+    return False

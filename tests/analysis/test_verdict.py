@@ -132,6 +132,13 @@ def test_a_failed_candidate_makes_its_own_verdict_provisional(modular):
     assert "3 candidates failed" in answers.explanation[1]
 
 
+def test_a_failed_pretraining_makes_its_models_verdicts_provisional(modular):
+    failed = pd.DataFrame({"model": modular.runs.model[:1], "status": "failed"})
+    answers = verdicts(replace(emptied(modular, *SCHEMAS), pretraining=failed))
+    assert answers.provisional.all()
+    assert answers.explanation.str.contains("1 pretraining failed").all()
+
+
 def test_a_study_that_has_just_begun_has_a_row_for_each_question(modular):
     answers = verdicts(unfinished(emptied(modular, *SCHEMAS)))
     assert list(answers.subroutine) == ["subject", "verb"]

@@ -18,7 +18,7 @@ from masksweep.models.encoder import build
 from masksweep.models.own import OwnModel
 from masksweep.models.sources import make_source
 from masksweep.store.node_cache import NodeCache
-from masksweep.study.loading import load_study
+from masksweep.study.loading import load_study, named_files
 from tests import own
 from tests.models import contract
 from tests.studies import VISION, assert_same_results, changed, run_here
@@ -189,6 +189,14 @@ def test_a_module_that_would_give_wrong_numbers_is_refused(tmp_path, old, new, m
     with pytest.raises(MasksweepError, match=message):
         run_here(study, tmp_path / "run")
     assert not (tmp_path / "run" / "records").exists()
+
+
+def test_a_job_brings_only_what_is_named_by_a_relative_path(tmp_path):
+    model = {"name": "m", "python": "mine:Reader", "checkpoint": ["a.pt", "/shared/b.pt"]}
+    study = own.write_study(tmp_path, models=model)
+    assert {f.name for f in named_files(str(study), {})[1]} == {"reviews.csv", "mine.py", "a.pt"}
+    moved = {"tasks.file": str(tmp_path / "reviews.csv")}
+    assert {f.name for f in named_files(str(study), moved)[1]} == {"mine.py", "a.pt"}
 
 
 def test_named_stages_hold_for_a_bert_too(tmp_path):

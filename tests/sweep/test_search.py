@@ -103,6 +103,11 @@ def test_base_training_takes_ranges_too(tmp_path):
     assert len(search_rows) == 5 and (other.lr, other.batch_size) == (best.lr, best.batch_size)
 
 
+def test_magnitude_masks_take_a_range_and_a_number_of_trials():
+    masks = {"method": "magnitude", "keep": {"low": 0.1, "high": 0.9}, "trials": 5}
+    assert load_study(PLANTED | {"masks": masks}).experiments[0].masks.trial_count == 5
+
+
 def test_whole_bounds_on_a_real_axis_still_give_real_values():
     study = changed(PLANTED, masks={"init": {"low": 0, "high": 1}})
     plan = Plan(load_study(study), Inputs(None), {})

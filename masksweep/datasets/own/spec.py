@@ -84,9 +84,11 @@ class OwnTask(Section):
         return entries.describe(self._own_keys(), root)
 
     def files(self, root: Path) -> list[Path]:
-        """Every file that the task reads."""
+        """Those that a job must bring. What is named by an absolute path, it reads in place."""
         from masksweep.datasets.own import entries
 
+        if Path(self.file or self.problems or "").expanduser().is_absolute():
+            return []
         return entries.read(self._own_keys(), root).files if self.is_own else []
 
     def _own_keys(self) -> dict[str, Any]:

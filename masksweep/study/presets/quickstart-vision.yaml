@@ -1,5 +1,5 @@
 # Does a small ResNet tell "inside" and "in contact" with separate weights?
-# Under 20 minutes on two CPU cores, with no download. `masksweep data inside_contact` shows images.
+# About ten minutes on two CPU cores, with no download. `masksweep data inside_contact` shows images.
 tasks: [inside_contact]
 models: [resnet_tiny]
 

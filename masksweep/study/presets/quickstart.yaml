@@ -1,5 +1,5 @@
 # Does a pretrained BERT-Tiny find a subject's number and a verb's in separate weights?
-# Under ten minutes on two CPU cores. A key that you leave out takes the paper's value.
+# A few minutes on two CPU cores. A key that you leave out takes the paper's value.
 tasks: [subject_verb_singular]
 models: [bert_tiny_pretrained]
 
