@@ -8,7 +8,7 @@ quickstart: $(VENV)/installed
 	$(BIN)/masksweep run quickstart
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

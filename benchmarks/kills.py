@@ -20,7 +20,7 @@ from tests.studies import assert_same_results, changed, run_here
 from tests.sweep.processes import LONGER, Reader, finish, start, write_study
 from tests.sweep.servers import Nodes, lab
 
-STUDY = changed(LONGER, base={"seeds": list(range(60))})
+STUDY = changed(LONGER, data={"train": 128}, base={"seeds": list(range(60))})
 VICTIMS = ["driver", "worker", "node"]
 
 

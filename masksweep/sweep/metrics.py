@@ -27,8 +27,11 @@ class Metrics:
         self._due = 0.0
 
     def export_if_due(self) -> None:
-        if (started := time.monotonic()) < self._due:
-            return
+        if (started := time.monotonic()) >= self._due:
+            self.export()
+            self._due = started + max(_SECONDS, 100 * (time.monotonic() - started))
+
+    def export(self) -> None:
         ledger, progress = self._ledger, self._ledger.progress()
         ended = {request.key: request for request in ledger.plan.requests if request.record}
         counts = Counter(dict.fromkeys(_STATUSES, 0))
@@ -54,4 +57,3 @@ class Metrics:
         self._throughput.set(sum(rates), self._study)
         if progress.seconds_left is not None:
             self._seconds_left.set(progress.seconds_left, self._study)
-        self._due = started + max(_SECONDS, 100 * (time.monotonic() - started))

@@ -114,6 +114,9 @@ class _Watch(tune.Callback):
         self._tick()
         self._metrics.export_if_due()
 
+    def on_experiment_end(self, trials: Any, **info: Any) -> None:
+        self._metrics.export()
+
     __getstate__ = PlanSearcher.__getstate__
 
 

@@ -20,6 +20,7 @@ LONGER = changed(
         {"name": "planted_modular"},
         {"name": "planted_entangled", "masks": {"init": 0.05}},
     ],
+    data={"train": 2560},
     masks={"epochs": 24, "repeats": 1},
     resources={"checkpoint_seconds": 0.05},
 )

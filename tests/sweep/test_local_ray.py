@@ -52,10 +52,10 @@ def test_it_stays_on_loopback_and_survives_ctrl_c_and_kill(undisturbed, tmp_path
         family = driver.children(recursive=True)
         driver.kill()
         finish(driver, code=-signal.SIGKILL)
-        wait_for(lambda: not any(map(is_alive, family)))
         assert "is stopped" in finish(start("status", out))
 
         output = finish(start(*command, env=env))
+    wait_for(lambda: not any(map(is_alive, family)))  # Ray's own take a minute to give up
     assert f"Report: {out}/report.html" in output and "planted with planted_modular" in output
     assert_same_results(masksweep.load(out), undisturbed)
     assert not list(out.glob("checkpoints/*")) and not list(out.glob("leases/*.json"))
