@@ -135,9 +135,10 @@ def test_bf16_lowers_the_forward_pass_and_keeps_scores_in_float32(study, tmp_pat
         lowered.trainer.learner.scores.copy_(exact.trainer.learner.scores)
         lowered.trainer.learner.refresh()
         expected, loss = (each.trainer.train_step(batch, None).item() for each in (exact, lowered))
-        assert expected != loss == pytest.approx(expected, rel=0.01)
-        gradients = (each.trainer.learner.scores.grad for each in (exact, lowered))
-        assert torch.cosine_similarity(*gradients, dim=0, eps=1e-30) > 0.9
+        assert loss == pytest.approx(expected, rel=1e-3)
+        gradients = [each.trainer.learner.scores.grad for each in (exact, lowered)]
+        assert not torch.equal(*gradients)
+        assert torch.cosine_similarity(*gradients, dim=0, eps=1e-30) > 0.95
     assert lowered.run().outcome == "finished"
 
 
