@@ -3,10 +3,11 @@
 import os
 from typing import get_args
 
+from masksweep.analysis.wording import duration
 from masksweep.datasets.problems import ProblemSet
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
-from masksweep.sweep.display import duration, plain_console, plain_table
+from masksweep.sweep.display import plain_console, plain_table
 from masksweep.sweep.inputs import Inputs, source_of
 from masksweep.sweep.plan import Forecast
 from masksweep.sweep.request import Request, Stage

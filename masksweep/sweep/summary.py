@@ -7,9 +7,10 @@ import pandas as pd
 
 from masksweep.analysis.selection import select_configurations
 from masksweep.analysis.verdict import verdicts
+from masksweep.analysis.wording import duration
 from masksweep.results import Results
 from masksweep.store.run_folder import RunFolder
-from masksweep.sweep.display import board, duration, headline, plain_console, plain_table
+from masksweep.sweep.display import board, headline, plain_console, plain_table
 
 _FAILURES_SHOWN = 10
 _AXES = {

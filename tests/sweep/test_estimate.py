@@ -30,6 +30,6 @@ def test_a_trial_is_expected_to_go_as_fast_as_its_kind():
 def test_plan_estimates_time_and_memory_and_writes_nothing(tmp_path):
     study = write_study(tmp_path, PLANTED)
     output = finish(start("plan", study, "--time", cwd=tmp_path))
-    assert re.search(r"Time: about \d+ (s|min) with \d+ trials at once", output)
+    assert re.search(r"Time: about [\d.]+ (seconds|minutes) with \d+ trials at once", output)
     assert re.search(r"Memory: about [\d.,]+ [MG]B for each worker", output)
     assert list(tmp_path.iterdir()) == [study]
