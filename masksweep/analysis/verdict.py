@@ -124,6 +124,7 @@ class _Evidence:
         self.gated_bases = _counts(rows_where(self.base_models, status="below_gate"), EXPERIMENT)
         self.gated_searches = tables.searches_below_gate(results)
         self.gated_search_counts = _counts(self.gated_searches, QUESTION)
+        self.failed_pretrainings = list(rows_where(results.pretraining, status="failed").model)
         self.failed_bases, self.failed_candidates, self.failed_runs = (
             _counts(rows_where(table, status="failed"), key)
             for table, key in [
@@ -181,9 +182,8 @@ class _Evidence:
         return _Effect(direction, row.estimate, row.std_error, row.ci_low, row.ci_high)
 
     def _doubts(self, question: tuple[str, str, str]) -> list[str]:
-        pretrainings = rows_where(self.results.pretraining, model=question[1], status="failed")
         failures = {
-            "pretraining": len(pretrainings),
+            "pretraining": self.failed_pretrainings.count(question[1]),
             "base training": self.failed_bases.get(question[:2], 0),
             "candidate": self.failed_candidates.get(question, 0),
             "final run": self.failed_runs.get(question, 0),

@@ -3,18 +3,16 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from masksweep import user_code
 from masksweep.datasets.catalogue import Input
 from masksweep.errors import MasksweepError
 from masksweep.identity import fingerprint
 from masksweep.models.catalogue import ModelEntry
-from masksweep.study.settings import Axis, Section
-
-Text = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
+from masksweep.study.settings import Axis, Section, Text, is_relative
 
 # By source: its class, and the keys that go with it.
 _SOURCES = {
@@ -94,8 +92,8 @@ class OwnModel(Section):
 
     def files(self, root: Path) -> list[Path]:
         """Those that a job must bring. What is named by an absolute path, it reads in place."""
-        checkpoints = [root / file for file in self.checkpoint or () if _is_relative(file)]
-        folder = self._folder_files(root) if _is_relative(self.huggingface or "") else []
+        checkpoints = [root / file for file in self.checkpoint or () if is_relative(file)]
+        folder = self._folder_files(root) if is_relative(self.huggingface) else []
         return checkpoints + folder + self.code_files(root)
 
     def code_files(self, root: Path) -> list[Path]:
@@ -115,10 +113,6 @@ class OwnModel(Section):
                 f"{folder} has no config.json. Give a folder from save_pretrained."
             )
         return []
-
-
-def _is_relative(path: str) -> bool:
-    return not Path(path).expanduser().is_absolute()
 
 
 def _digest(file: Path) -> str:

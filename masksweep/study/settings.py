@@ -1,6 +1,7 @@
 """The sections of a study file. Defaults are the paper's; tasks and models adjust them."""
 
 import math
+from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
@@ -38,6 +39,10 @@ def distinct(values: list[Any]) -> list[Any]:
     return list(dict.fromkeys(values))
 
 
+def is_relative(path: str | None) -> bool:
+    return not Path(path or "").expanduser().is_absolute()
+
+
 T = TypeVar("T")
 Axis = Annotated[
     list[T],
@@ -63,6 +68,7 @@ Seed = Annotated[Whole, Field(ge=0, lt=2**63)]
 Start = Annotated[
     str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)
 ]
+Text = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
 Control = Literal["random_network", "random_mask", "complement_mask"]
 Precision = Literal["float32", "bf16"]
 Unit = Literal["weight", "neuron", "head"]

@@ -72,8 +72,10 @@ class Inputs:
             else:
                 self._problems(folder, recipe, say)
         for use in self._uses.values():
+            if not (use.train.own and use.entry.input == "text"):
+                continue
             checked = fingerprint("texts fit", use.key, use.train.key, sorted(self.asked))
-            if use.train.own and use.entry.input == "text" and checked not in self._prepared:
+            if checked not in self._prepared:
                 self._check_texts(folder, use)
                 self._note(folder, checked, {})
 

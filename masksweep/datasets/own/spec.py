@@ -1,14 +1,13 @@
 """The keys with which a study file gives a task of its own."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
 from masksweep.datasets.catalogue import TaskEntry
-from masksweep.study.settings import Section
+from masksweep.study.settings import Section, Text, is_relative
 
-Text = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
 RuleValue = bool | int | float | str
 
 # By source: the other keys that it needs, and those that it may have.
@@ -87,7 +86,7 @@ class OwnTask(Section):
         """Those that a job must bring. What is named by an absolute path, it reads in place."""
         from masksweep.datasets.own import entries
 
-        if Path(self.file or self.problems or "").expanduser().is_absolute():
+        if not is_relative(self.file or self.problems):
             return []
         return entries.read(self._own_keys(), root).files if self.is_own else []
 
