@@ -29,13 +29,13 @@ def servers():
         yield running
 
 
-def busy_worker(node):
+def busy_worker(node, model=""):
     """A process of this node that is past its first epochs of a trial."""
     raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
     for process in raylet.children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
             if re.search(
-                r"done\): .* planted/.*, epoch [3-9]$", " ".join(process.cmdline()).strip()
+                rf"done\): .* planted/{model}.*, epoch [5-9]$", " ".join(process.cmdline()).strip()
             ):
                 return process
     return None
@@ -88,7 +88,8 @@ def test_a_killed_worker_a_lost_node_and_a_store_in_trouble_change_nothing(
     (nodes, store), study = servers, write_study(tmp_path, ON_GPUS)
     with Reader(store.uri("rough", direct=True)) as reader:
         driver = start("run", study, "--out", store.uri("rough"), "--address", nodes.address)
-        wait_for(lambda: busy_worker(nodes.workers[0])).kill()
+        # A trial that will finish, because a pruned one's record does not say that it resumed.
+        wait_for(lambda: busy_worker(nodes.workers[0], "planted_modular")).kill()
         for trouble in ("full", "away"):
             store.trouble, store.refusals = trouble, 0
             wait_for(lambda: store.refusals > 12)
