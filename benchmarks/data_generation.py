@@ -7,9 +7,9 @@ import argparse
 import time
 from typing import get_args
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import TASKS
 from masksweep.datasets.problems import Dataset, ProblemSet
-from masksweep.study.settings import DataSettings
 
 
 def problems_per_second(problems: ProblemSet) -> float:

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from masksweep.models.encoder import pad
 from masksweep.models.images import scale
+from masksweep.objectives import odd_one_out
 from masksweep.store.records import History
-from masksweep.trainables import odd_one_out
 from masksweep.trainables.augment import augment
 from masksweep.trainables.feed import shuffled_batches
 from masksweep.trainables.networks import load_encoder
@@ -48,8 +48,10 @@ class Stock(nn.Module):
         if batch.lengths is None:
             return self.embed_images(batch.values).unflatten(0, (-1, 4))
         more = self.padded_to - batch.lengths.max() if self.padded_to else 0
-        tokens, real = (functional.pad(part, (0, more)) for part in pad(batch))
-        states = self.encoder.network(input_ids=tokens, attention_mask=real).last_hidden_state
+        tokens, attention_mask = (functional.pad(part, (0, more)) for part in pad(batch))
+        states = self.encoder.network(
+            input_ids=tokens, attention_mask=attention_mask
+        ).last_hidden_state
         return states[:, 0].unflatten(0, (-1, 4))
 
     def embed_images(self, images: Tensor) -> Tensor:

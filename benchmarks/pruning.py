@@ -11,7 +11,7 @@ import typer
 
 import masksweep
 from masksweep.analysis.selection import reaches
-from masksweep.sweep.pruning import reason_to_prune
+from masksweep.sweep.method.pruning import reason_to_prune
 
 CURVES = Path(__file__).with_name("curves.parquet")
 BY_EPOCH = ["loss", "hard_acc", "soft_acc", "kept_weights"]

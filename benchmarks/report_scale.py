@@ -13,8 +13,8 @@ from pathlib import Path
 
 import masksweep
 from masksweep.analysis import select_configurations
+from masksweep.masks.settings import MaskSettings
 from masksweep.store.folder import Folder
-from masksweep.study.settings import MaskSettings
 
 PAPER_GRID = MaskSettings().model_dump()
 # Each has 27,360 candidates of 90 epochs: tasks, base seeds, and the penalties in the grid.

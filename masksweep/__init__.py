@@ -3,19 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 
 if TYPE_CHECKING:
+    from masksweep.cli.running import run
     from masksweep.masks.masker import Masker
     from masksweep.results import Results, load
-    from masksweep.sweep.driver import run
 
 # Imported on first use, so that `--help` and reading results stay quick.
 _MODULE_OF = {
     "Masker": "masks.masker",
     "Results": "results",
     "load": "results",
-    "run": "sweep.driver",
+    "run": "cli.running",
 }
 
 __all__ = ["Masker", "MasksweepError", "Results", "load", "run"]

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from masksweep import user_code
-from masksweep.errors import MasksweepError
+from masksweep.core import user_code
+from masksweep.core.errors import MasksweepError
 from masksweep.store.lease import is_leased
 from masksweep.store.progress import Progress
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
 from masksweep.study.resolved import Study
+from masksweep.study.stored import read_study
 
 if TYPE_CHECKING:
     from masksweep.models.encoder import Encoder
@@ -74,7 +75,7 @@ class Results:
 def load(out: str | os.PathLike[str]) -> Results:
     """Open a run folder, finished or not."""
     folder = RunFolder(out)
-    study, progress = folder.read_study(), folder.read_progress()
+    study, progress = read_study(folder), folder.read_progress()
     if progress.state == "running" and not is_leased(folder):
         killed: dict[str, object] = {"state": "stopped", "running": [], "seconds_left": None}
         progress = progress.model_copy(update=killed)

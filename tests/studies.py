@@ -5,13 +5,13 @@ import copy
 import pandas as pd
 
 import masksweep
+from masksweep.core.settings import Resources
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
 from masksweep.study.loading import load_study
-from masksweep.study.settings import Resources
-from masksweep.sweep.inputs import Inputs
-from masksweep.sweep.plan import Forecast, Plan
+from masksweep.sweep.method.inputs import Inputs
+from masksweep.sweep.method.plan import Forecast, Plan
 from masksweep.trainables.trial import Trial
 from masksweep.trainables.workspace import Workspace
 
@@ -72,11 +72,11 @@ class Bench:
         self.workspace = Workspace(self.folder, NodeCache(path / "cache", cache_gb), device)
         self.plan = Plan(study, inputs, self.folder.read_records())
 
-    def work(self, stage, **labels):
+    def work(self, step, **labels):
         """The first such work. Whatever it depends on is carried out."""
         while True:
             for request in self.plan.requests:
-                if request.stage == stage and labels.items() <= request.labels.items():
+                if request.step == step and labels.items() <= request.labels.items():
                     return request.work
             request = self.plan.take()
             self.plan.answer(request, self.trial(request.work).run())

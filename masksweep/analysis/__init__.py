@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from masksweep.analysis.combining import load_many, pool_tasks
     from masksweep.analysis.flagging import flags
     from masksweep.analysis.pretraining import compare_pretraining
-    from masksweep.analysis.report import write_report
+    from masksweep.analysis.report.page import write_report
     from masksweep.analysis.tables import results_from_tables
     from masksweep.analysis.verdict import verdicts
 
@@ -22,7 +22,7 @@ _MODULE_OF = {
     "pool_tasks": "combining",
     "results_from_tables": "tables",
     "verdicts": "verdict",
-    "write_report": "report",
+    "write_report": "report.page",
 }
 
 __all__ = [

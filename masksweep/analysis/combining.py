@@ -7,12 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-import masksweep
 from masksweep.analysis import paper, settings, tables
 from masksweep.analysis.statistics import measured_runs
 from masksweep.analysis.tables import BASE_MODEL, EXPERIMENT, rows_where
-from masksweep.errors import MasksweepError, suggestion
-from masksweep.results import Results
+from masksweep.core.errors import MasksweepError, suggestion
+from masksweep.results import Results, load
 from masksweep.store.progress import Progress
 from masksweep.store.schemas import SCHEMAS
 from masksweep.study.resolved import Experiment, Study
@@ -141,7 +140,7 @@ def _models_of_pool(
 
 
 def _opened(folder: Source) -> Results:
-    return folder if isinstance(folder, Results) else masksweep.load(folder)
+    return folder if isinstance(folder, Results) else load(folder)
 
 
 def _labelled(results: Results, label: str) -> Results:
@@ -219,8 +218,16 @@ def _owners(parts: list[Results], names: list[str]) -> dict[tuple, int]:
                     f"{row.base_model} of {row.task} with {row.model}. {_KEEP_APART}"
                 )
         done = part.candidates[part.candidates.status != "failed"]
-        stages = [measured_runs(part.runs), done, part.runs, part.candidates, part.base_models]
-        sizes = [table.groupby(BASE_MODEL, observed=True).size().to_dict() for table in stages]
+        furthest_first = [
+            measured_runs(part.runs),
+            done,
+            part.runs,
+            part.candidates,
+            part.base_models,
+        ]
+        sizes = [
+            table.groupby(BASE_MODEL, observed=True).size().to_dict() for table in furthest_first
+        ]
         for key in set().union(*sizes):
             progress = [size.get(key, 0) for size in sizes]
             if key not in best or progress > best[key][0]:

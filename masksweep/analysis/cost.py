@@ -1,4 +1,4 @@
-"""Compute spent by stage, and saved by pruning."""
+"""Compute spent by phase, and saved by pruning."""
 
 import pandas as pd
 
@@ -6,11 +6,11 @@ from masksweep.analysis import tables
 from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.results import Results
 
-STAGES = ["pretraining", "base_models", "mask_search", "final_runs"]
+PHASES = ["pretraining", "base_models", "mask_search", "final_runs"]
 
 
 def compute_spent(results: Results) -> pd.DataFrame:
-    """Seconds in each stage and `saved` by pruning, with the search's epochs run and saved.
+    """Seconds in each phase and `saved` by pruning, with the search's epochs run and saved.
 
     A model's pretraining serves all its tasks, so it has a row of its own, with an empty task.
     """

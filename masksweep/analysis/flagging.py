@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import pandas as pd
 
 from masksweep.analysis import settings, tables
-from masksweep.analysis.selection import CHANCE, ROUNDING
+from masksweep.analysis.selection import ROUNDING
 from masksweep.analysis.statistics import QUESTION, measured_runs
 from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.analysis.wording import accuracy, base_models, counted, listed
+from masksweep.core.settings import Range
+from masksweep.objectives.odd_one_out import CHANCE
 from masksweep.results import Results
-from masksweep.study.settings import Range
 
 LOPSIDED = 0.15  # a gap between a base model's two partition accuracies
 ENOUGH_BASE_MODELS = 3
@@ -57,7 +58,7 @@ KINDS = {
     ),
     "diverged": (
         "Trials diverged",
-        "They are left out of selection and of the effects. Lower that stage's lr.",
+        "They are left out of selection and of the effects. Lower that step's lr.",
     ),
     "few_base_models": (
         "Fewer than three base models",

@@ -3,8 +3,9 @@
 from typing import Any
 
 from masksweep.analysis import settings
+from masksweep.core.settings import BaseSettings, PretrainSettings
+from masksweep.masks.settings import MaskSettings
 from masksweep.study.resolved import Experiment
-from masksweep.study.settings import BaseSettings, MaskSettings, PretrainSettings
 
 CITATION = (
     "Lepori, Serre and Pavlick, \N{LEFT DOUBLE QUOTATION MARK}Break It Down: Evidence for "

@@ -6,7 +6,7 @@ import pandas as pd
 
 from masksweep.analysis import tables
 from masksweep.analysis.statistics import DELTAS, QUESTION, contrast, measured_runs
-from masksweep.errors import MasksweepError, suggestion
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.results import Results
 from masksweep.store.schemas import SCHEMAS
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
+from masksweep.objectives.odd_one_out import CHANCE
 
-CHANCE = 0.25
 PAPER_GATE = 0.9
 # Wider than the rounding of four float32 accuracies, and narrower than one problem in a million.
 ROUNDING = 2e-7

@@ -4,26 +4,16 @@ from typing import Any
 
 from masksweep.analysis import tables
 from masksweep.analysis.selection import AXES
-from masksweep.identity import fingerprint
+from masksweep.core.identity import fingerprint
+from masksweep.core.settings import Range
+from masksweep.masks.methods import METHODS
+from masksweep.masks.settings import COLUMN_OF_AXIS
 from masksweep.results import Results
 from masksweep.study.resolved import Experiment
-from masksweep.study.settings import Range
 
 Axis = list[Any] | Range
 
-SETTING_OF_AXIS = {
-    "lr": "masks.lr",
-    "mask_init": "masks.init",
-    "mask_start": "masks.start",
-    "penalty": "masks.penalty",
-    "keep": "masks.keep",
-}
-_OF_ANNEALING = ["final_temperature", "early_pruning"]
-_UNUSED_BY_METHOD = {
-    "continuous_sparsification": ["keep"],
-    "hard_concrete": ["keep", *_OF_ANNEALING],
-    "magnitude": ["lr", "init", "penalty", "epochs", "batch_size", *_OF_ANNEALING],
-}
+SETTING_OF_AXIS = {column: f"masks.{key}" for key, column in COLUMN_OF_AXIS.items()}
 
 
 def effective(experiment: Experiment) -> dict[str, Any]:
@@ -40,7 +30,7 @@ def effective(experiment: Experiment) -> dict[str, Any]:
         if search.has_range:
             sections[name] |= {"trials": trials, "sampler": sampler}
     del sections["base"]["seeds"]
-    for key in _UNUSED_BY_METHOD[experiment.masks.method]:
+    for key in {*METHODS[experiment.masks.method].ignores, *experiment.masks.refused} - {"repeats"}:
         del sections["masks"][key]
     if model.simclr:
         sections["pretrain"] = dict(experiment.pretrain)

@@ -16,7 +16,7 @@ from masksweep.analysis.selection import (
     select_configurations,
 )
 from masksweep.analysis.statistics import QUESTION, estimate_effects
-from masksweep.errors import MasksweepError, suggestion
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.results import Results
 from masksweep.store.schemas import FLAG, REAL, SCHEMAS, TEXT
 from masksweep.study.resolved import Experiment

@@ -7,10 +7,11 @@ import pandas as pd
 
 from masksweep.analysis import tables, wording
 from masksweep.analysis.selection import ROUNDING
-from masksweep.analysis.statistics import DELTAS, MASK_CONTROLS, QUESTION, measured_runs
+from masksweep.analysis.statistics import DELTAS, QUESTION, measured_runs
 from masksweep.analysis.tables import CONTROL_NAMES, EXPERIMENT, rows_where
 from masksweep.analysis.wording import counted, listed, signed
 from masksweep.results import Results
+from masksweep.study.controls import CONTROLS
 
 MODULAR = "modular"
 SPECIALISED = "specialised, no ablation effect"
@@ -18,7 +19,6 @@ TOO_FEW = "too few models to say"
 NO_EVIDENCE = "no evidence"
 # A mean this far in the predicted direction is never called absent for having a wide interval.
 SIZEABLE = 0.1
-CONTROL_OF_SETTING = {"random_network": "random"} | {name: name for name in MASK_CONTROLS}
 COLUMNS = [
     *QUESTION,
     "verdict",
@@ -26,7 +26,7 @@ COLUMNS = [
     "provisional",
     "base_models",
     *(f"{column}{part}" for column in DELTAS.values() for part in ("", "_low", "_high")),
-    *(f"{setting}_delta_abl" for setting in CONTROL_OF_SETTING),
+    *(f"{setting}_delta_abl" for setting in CONTROLS),
 ]
 
 
@@ -119,7 +119,7 @@ class _Evidence:
         self.mean_ablation = runs.groupby(by_control, observed=True).delta_abl.mean().to_dict()
         self.attempted = set(results.runs[by_control].itertuples(index=False, name=None))
         settings = results.study.controls if results.study else []
-        self.planned_controls = {CONTROL_OF_SETTING[setting] for setting in settings}
+        self.planned_controls = {CONTROLS[setting] for setting in settings}
         self.base_models = tables.base_model_outcomes(results)
         self.gated_bases = _counts(rows_where(self.base_models, status="below_gate"), EXPERIMENT)
         self.gated_searches = tables.searches_below_gate(results)
@@ -140,7 +140,7 @@ class _Evidence:
         base_models = int(measured.n_clusters) if measured else 0
         controls = {
             control: self.mean_ablation.get((*question, control), math.nan)
-            for control in CONTROL_OF_SETTING.values()
+            for control in CONTROLS.values()
             if control in self.planned_controls or (*question, control) in self.attempted
         }
         if base_models == 0:
@@ -172,7 +172,7 @@ class _Evidence:
                 for effect in (sub, abl)
                 for value in (effect.estimate, effect.low, effect.high)
             ),
-            *(controls.get(control, math.nan) for control in CONTROL_OF_SETTING.values()),
+            *(controls.get(control, math.nan) for control in CONTROLS.values()),
         ]
 
     def _effect(self, question: tuple[str, str, str], name: str, direction: int) -> _Effect:

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.task import BOTH, NEITHER, ONLY_A, ONLY_B, Cell, Item, Split, split_of
-from masksweep.study.settings import DataSettings
 
 RANGES = {"a": 12, "b": 12, "c": 16, "d": 16}
 SYMBOLS = [f"{letter}{number}" for letter, size in RANGES.items() for number in range(size)]

@@ -6,10 +6,11 @@ from typing import Literal, NamedTuple, Protocol, get_args, runtime_checkable
 
 import numpy as np
 
+from masksweep.core.identity import derive_seed, fingerprint
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import TASKS, TaskEntry
 from masksweep.datasets.task import BOTH, CELLS, Cell, Item, Split, Task
-from masksweep.identity import derive_seed, fingerprint
-from masksweep.study.settings import DataSettings
+from masksweep.objectives.odd_one_out import ITEMS
 
 Dataset = Literal["base", "mask_a", "mask_b", "partition_a", "partition_b"]
 MASK_TASKS: tuple[Dataset, Dataset] = ("mask_a", "mask_b")
@@ -37,6 +38,21 @@ class Supplier(Protocol):
     def problems(self, recipe: "ProblemSet") -> Iterator[Problem]: ...
 
 
+class Subroutine(NamedTuple):
+    """One part of a task's rule, with the datasets that train and test a mask for it."""
+
+    name: str
+    number: int
+    mask_task: Dataset
+    target: Dataset  # the partition that needs it
+    other: Dataset  # the partition that does not
+
+
+def subroutines_of(names: Sequence[str]) -> list[Subroutine]:
+    rows = zip(names, range(len(names)), MASK_TASKS, PARTITIONS, PARTITIONS[::-1], strict=True)
+    return [Subroutine(*row) for row in rows]
+
+
 def allowed_cells(cells: Sequence[Cell], dataset: Dataset) -> tuple[list[Cell], list[Cell]]:
     """Those of a task's cells that a follower may come from, and those of the odd one."""
     if dataset == "base":
@@ -62,7 +78,7 @@ def compose(task: Task, dataset: Dataset, split: Split, seed: int, count: int) -
     followers, odd = allowed_cells(task.cells, dataset)
     for number in range(count):
         rng = np.random.default_rng([seed, number])
-        cells = [followers[i] for i in rng.integers(len(followers), size=3)]
+        cells = [followers[i] for i in rng.integers(len(followers), size=ITEMS - 1)]
         cells.append(odd[rng.integers(len(odd))])
         yield Problem(task.draw(cells, split, rng), cells)
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.task import BOTH, ONLY_A, ONLY_B, Cell, Item, Split, split_of
-from masksweep.study.settings import DataSettings
 
 T = TypeVar("T")
 

@@ -9,7 +9,6 @@ import numpy as np
 from masksweep.datasets.problems import Problem
 from masksweep.datasets.task import Item
 
-CHANCE = 0.25
 LIMIT = 0.45  # a cue that does better than this is a shortcut
 
 
@@ -64,7 +63,7 @@ def _accuracy(scores: np.ndarray) -> float:
 
 def cue_accuracy(values: np.ndarray) -> CueAccuracy:
     """`values` has a row of four for each problem, the odd one last."""
-    mean_of_others = (values.sum(axis=1, keepdims=True) - values) / 3
+    mean_of_others = (values.sum(axis=1, keepdims=True) - values) / (values.shape[1] - 1)
     distances = np.abs(values - mean_of_others)
     return CueAccuracy(_accuracy(values), _accuracy(-values), _accuracy(distances))
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from masksweep.identity import derive_seed
+from masksweep.core.identity import derive_seed
 
 Split = Literal["train", "val", "test"]
 

@@ -1,41 +1,31 @@
-"""What is done with a finished mask: keep its weights, remove them, or remove as many others."""
+"""What is done with a finished mask: keep its weights, or put other values in their place."""
 
-import numpy as np
-import torch
-from torch import Tensor
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from masksweep.masks.units import Units
+from masksweep.core.errors import look_up
 
-Mask = dict[str, Tensor]
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Mask = dict[str, "Tensor"]
+Fresh = Callable[[str], "Tensor"]  # a weight's values in a newly initialised network
+
+# What takes the place of a removed weight, given its name.
+ABLATIONS: dict[str, Callable[[str, Any], Any]] = {
+    "zero": lambda name, fresh: 0.0,
+    "reinitialise": lambda name, fresh: fresh(name),
+}
 
 
-def keep(weights: dict[str, Tensor], mask: Mask) -> dict[str, Tensor]:
+def keep(weights: dict[str, "Tensor"], mask: Mask) -> dict[str, "Tensor"]:
     """The subnetwork's weights."""
     return {name: weights[name] * kept for name, kept in mask.items()}
 
 
 def ablate(
-    weights: dict[str, Tensor], mask: Mask, fresh: dict[str, Tensor] | None = None
-) -> dict[str, Tensor]:
-    """Zero the subnetwork's weights, or give them their values in a `fresh` network."""
-    return {
-        name: torch.where(
-            kept, 0.0 if fresh is None else fresh[name].to(kept.device), weights[name]
-        )
-        for name, kept in mask.items()
-    }
-
-
-def random_mask(mask: Mask, pool: Mask, units: dict[str, Units], seed: int) -> Mask:
-    """As many units in each tensor as `mask` keeps, drawn from the pool, or all that it has."""
-    rng = np.random.default_rng(seed)
-    drawn = {}
-    for name, kept in mask.items():
-        by_unit = units[name].total(pool[name]) > 0
-        available = np.flatnonzero(by_unit.cpu().numpy())
-        count = min(int(units[name].total(kept).count_nonzero()), len(available))
-        chosen = np.zeros(by_unit.numel(), dtype=bool)
-        chosen[rng.choice(available, count, replace=False, shuffle=False)] = True
-        by_unit = torch.from_numpy(chosen).view(by_unit.shape).to(kept.device)
-        drawn[name] = units[name].spread(by_unit, kept) & pool[name]
-    return drawn
+    weights: dict[str, "Tensor"], mask: Mask, ablation: str = "zero", fresh: Fresh | None = None
+) -> dict[str, "Tensor"]:
+    """The model's weights without the subnetwork."""
+    value = look_up("ablation", ablation, ABLATIONS)
+    return {name: weights[name].where(~kept, value(name, fresh)) for name, kept in mask.items()}

@@ -1,10 +1,28 @@
 """The mask update. The weights that it masks never change."""
 
+from typing import Protocol
+
 import torch
 from torch import Tensor
 
-from masksweep.masks.methods import Method
 from masksweep.masks.units import Units
+
+
+class Method(Protocol):
+    """How scores become a soft mask. The final mask keeps the units whose score is above zero."""
+
+    temperature: float
+
+    def anneal(self, progress: float, seed: int) -> None:
+        """Begin an epoch at this share of the schedule."""
+
+    def soft_mask(self, scores: Tensor, out: Tensor, training: bool) -> None: ...
+
+    def chain(
+        self, gradient: Tensor, scores: Tensor, soft: Tensor, penalty: Tensor | float
+    ) -> None:
+        """Turn the loss's gradient for the soft mask into that of loss and penalty for the scores,
+        in place."""
 
 
 class MaskLearner:

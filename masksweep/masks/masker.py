@@ -2,20 +2,19 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
-from masksweep.errors import MasksweepError, suggestion
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.masks.ablation import Mask, ablate, keep
 from masksweep.masks.learner import MaskLearner
-from masksweep.masks.methods import learned_method
+from masksweep.masks.methods import METHODS, code_of
 from masksweep.masks.modes import steadied
+from masksweep.masks.settings import Unit
 from masksweep.masks.units import maskable, units_of
-from masksweep.study.settings import Unit
 
-_LearnedMethod = Literal["continuous_sparsification", "hard_concrete"]
 _NEGLIGIBLE = 1e-20
 
 
@@ -31,7 +30,7 @@ class Masker:
         module: nn.Module,
         layers: Iterable[str] | None = None,
         *,
-        method: _LearnedMethod = "continuous_sparsification",
+        method: str = "continuous_sparsification",
         unit: Unit = "weight",
         lr: float = 0.01,
         init: float = 0.05,
@@ -41,7 +40,7 @@ class Masker:
         known = dict(module.named_modules())
         layers = [layers] if isinstance(layers, str) else list(layers or [""])
         for kind, given, choices in [
-            ("method", method, get_args(_LearnedMethod)),
+            ("method", method, [name for name, entry in METHODS.items() if entry.is_learned]),
             ("unit", unit, get_args(Unit)),
             *(("layer", layer, known) for layer in layers),
         ]:
@@ -50,7 +49,7 @@ class Masker:
         self._module = module
         self._weights = maskable(module, [known[layer] for layer in layers])
         units = units_of(module, self._weights, unit)
-        how = learned_method(method, final_temperature)
+        how = code_of(method)(final_temperature)
         self._learner = MaskLearner(self._weights, units, how, lr, init, penalty)
 
     def epochs(self, count: int) -> Iterator[int]:

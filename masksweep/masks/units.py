@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 
 _LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
 _TRANSPOSED_LAYERS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -27,7 +27,7 @@ class Units:
         return weight if self.axis is None else weight.unflatten(self.axis, (self.count, -1))
 
     def shape(self, weight: Tensor) -> torch.Size:
-        """Of the scores."""
+        """The shape of the weight's scores."""
         if self.axis is None:
             return weight.shape
         return torch.Size(self.count if i == self.axis else 1 for i in range(weight.ndim + 1))
@@ -69,6 +69,8 @@ def units_of(root: nn.Module, names: Iterable[str], unit: str) -> dict[str, Unit
             units[name] = Units()
         elif unit == "neuron":
             units[name] = Units(outputs, weight.shape[outputs])
+        elif unit != "head":
+            raise MasksweepError(f"Unknown unit {unit!r}. Choose weight, neuron or head.")
         elif heads := _heads(root, path):
             units[name] = Units(1 - outputs, heads)
     if not units:

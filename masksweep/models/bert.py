@@ -18,10 +18,10 @@ from masksweep.models.encoder import (
     Encoder,
     Items,
     Weights,
-    beside,
     first_rows,
     pad,
     positions,
+    to_device_of,
 )
 from masksweep.models.linear import FastLinear, linear
 from masksweep.models.text import TextReader
@@ -60,8 +60,8 @@ class Bert(Encoder):
         return self.reader.encode(items)
 
     def forward(self, items: Items) -> Tensor:
-        padded, real = pad(self.encode(items).to(self.device))
-        return self.network(input_ids=padded, attention_mask=real).last_hidden_state[:, 0]
+        padded, attention_mask = pad(self.encode(items).to(self.device))
+        return self.network(input_ids=padded, attention_mask=attention_mask).last_hidden_state[:, 0]
 
     def run_stage(self, stage: int, batch: Batch) -> Batch:
         states, lengths = batch.values, batch.lengths
@@ -77,7 +77,7 @@ class Bert(Encoder):
             projected = linear(_rounded(distinct), weight, bias)
             context = attend(_spread(projected, copies)[: len(states)], lengths, heads)
             return Batch(_finish(layers[stage], states, context), lengths)
-        cls = states.index_select(0, beside(first_rows(lengths), states))
+        cls = states.index_select(0, to_device_of(first_rows(lengths), states))
         key, value = attention.key, attention.value
         context = attend_from_one(
             attention.query(cls), states, lengths, key.weight, value.weight, heads
@@ -86,7 +86,7 @@ class Bert(Encoder):
 
     def _embed_tokens(self, tokens: Tensor, lengths: np.ndarray) -> tuple[Tensor, Tensor | None]:
         """A state for each distinct token and place, and for each token the row of its state."""
-        places, copies = beside(positions(lengths), tokens), None
+        places, copies = to_device_of(positions(lengths), tokens), None
         if tokens.is_cpu:  # a GPU would have to stop and tell the host how many are distinct
             longest = int(lengths.max())
             pairs, copies = torch.unique(tokens * longest + places, return_inverse=True)

@@ -4,14 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.catalogue import Input
-from masksweep.errors import MasksweepError
+
+# The Encoder of each family, within this package. A run folder can name no other code.
+FAMILIES = {
+    "bert": "bert:Bert",
+    "resnet": "resnet:ResNet",
+    "vit": "vit:Vit",
+    "planted": "planted:Planted",
+    "huggingface": "huggingface:HuggingFace",
+    "torchvision": "modules:Torchvision",
+    "python": "modules:UserModule",
+}
 
 
 @dataclass(frozen=True)
 class ModelEntry:
     input: Input
-    family: str  # import path of the Encoder subclass
+    family: str  # a name in FAMILIES
     arguments: dict[str, Any]
     stages: Sequence[str]  # their names; for a user's model, empty until it has been prepared
     parameters: int  # rounded; this and the next two only size disks and trials
@@ -64,7 +75,7 @@ def _bert(layers: int, width: int, pretrained: bool, trial_gb: float) -> ModelEn
     hub = {"pretrained": f"google/bert_uncased_L-{layers}_H-{width}_A-{heads}"}
     return ModelEntry(
         "text",
-        "masksweep.models.bert:Bert",
+        "bert",
         hub if pretrained else shape,
         stages=_numbered(layers),
         parameters=maskable + width * (31_000 if pretrained else 800),
@@ -77,7 +88,7 @@ def _bert(layers: int, width: int, pretrained: bool, trial_gb: float) -> ModelEn
 def _resnet(variant: str, depth: int, weights: int, trial_gb: float, least: int) -> ModelEntry:
     return ModelEntry(
         "image",
-        "masksweep.models.resnet:ResNet",
+        "resnet",
         {"variant": variant},
         stages=("stem", *(f"layer{number}" for number in range(1, depth))),
         parameters=weights,
@@ -90,7 +101,7 @@ def _resnet(variant: str, depth: int, weights: int, trial_gb: float, least: int)
 def _planted(modular: bool) -> ModelEntry:
     return ModelEntry(
         "symbol",
-        "masksweep.models.planted:Planted",
+        "planted",
         {"modular": modular},
         stages=_numbered(3),
         parameters=3700,
@@ -116,7 +127,7 @@ MODELS: dict[str, ModelEntry] = {
     "resnet_tiny_simclr": replace(_RESNET_TINY, simclr=True),
     "vit": ModelEntry(
         "image",
-        "masksweep.models.vit:Vit",
+        "vit",
         {},
         stages=_numbered(12),
         parameters=87_500_000,

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from masksweep.core.errors import look_up
 from masksweep.datasets.task import Item
-from masksweep.errors import MasksweepError
 from masksweep.masks.modes import steady
 from masksweep.masks.units import maskable
+from masksweep.models.catalogue import FAMILIES
 
-# JSON that rebuilds a model's architecture. Its "family" is the import path of the class.
+# JSON that rebuilds a model's architecture. Its "family" is a name in FAMILIES.
 Blueprint = dict[str, Any]
 Weights = dict[str, Tensor]
 Items = Sequence[Item] | np.ndarray
@@ -39,7 +40,7 @@ class Batch:
         if self.lengths is not None:
             lengths = self.lengths[items]
             rows = np.repeat(first_rows(self.lengths)[items], lengths) + positions(lengths)
-        return Batch(self.values.index_select(0, beside(rows, self.values)), lengths)
+        return Batch(self.values.index_select(0, to_device_of(rows, self.values)), lengths)
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(self.values.to(device, non_blocking=True), self.lengths)
@@ -54,17 +55,17 @@ def positions(lengths: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) - np.repeat(first_rows(lengths), lengths)
 
 
-def beside(array: np.ndarray, tensor: Tensor) -> Tensor:
+def to_device_of(array: np.ndarray, tensor: Tensor) -> Tensor:
     return torch.from_numpy(array).to(tensor.device, non_blocking=True)
 
 
 def pad(batch: Batch) -> tuple[Tensor, Tensor]:
     """Shape (texts, longest, ...), with zeros after each text, and which places are real."""
     assert batch.lengths is not None
-    real = np.arange(batch.lengths.max()) < batch.lengths[:, None]
-    padded = batch.values.new_zeros(real.size, *batch.values.shape[1:])
-    padded.index_copy_(0, beside(np.flatnonzero(real), padded), batch.values)
-    return padded.unflatten(0, real.shape), beside(real, padded)
+    attention_mask = np.arange(batch.lengths.max()) < batch.lengths[:, None]
+    padded = batch.values.new_zeros(attention_mask.size, *batch.values.shape[1:])
+    padded.index_copy_(0, to_device_of(np.flatnonzero(attention_mask), padded), batch.values)
+    return padded.unflatten(0, attention_mask.shape), to_device_of(attention_mask, padded)
 
 
 class Encoder(nn.Module):
@@ -138,12 +139,8 @@ class Suffix(nn.Module):
         return torch.func.functional_call(self, renamed, batch, tie_weights=False)
 
 
-def family_of(path: str) -> type[Encoder]:
-    """A run folder may come from anyone, so it can name nothing but masksweep's own encoders."""
-    family = pkgutil.resolve_name(path) if path.startswith("masksweep.models.") else None
-    if not (isinstance(family, type) and issubclass(family, Encoder)):
-        raise MasksweepError(f"{path!r} is not one of masksweep's model families.")
-    return family
+def family_of(name: str) -> type[Encoder]:
+    return pkgutil.resolve_name(f"{__package__}.{look_up('model family', name, FAMILIES)}")
 
 
 def build(blueprint: Blueprint, seed: int, construct: bool = False) -> Encoder:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers.utils import logging
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 
 
 def load_model(kind: Any, name: str, **options: Any) -> Any:

@@ -8,9 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import MODEL_MAPPING, AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.models import hub
-from masksweep.models.bert import Bert
 from masksweep.models.encoder import Batch, Blueprint, Items, Weights
 from masksweep.models.images import encode_images, standardise
 from masksweep.models.staged import Staged
@@ -49,7 +48,7 @@ class HuggingFace(Staged):
             blueprint["tokenizer"] = tokenizer.backend_tokenizer.to_str()
             blueprint["token_limit"] = _token_limit(network)
             if config.model_type == "bert" and pooling == "first" and not arguments.get("stages"):
-                blueprint["family"] = f"{Bert.__module__}:Bert"  # it has a faster path
+                blueprint["family"] = "bert"  # it has a faster path
         else:
             processor = hub.load(AutoImageProcessor, name)
             blueprint |= {"mean": list(processor.image_mean), "std": list(processor.image_std)}
@@ -60,22 +59,26 @@ class HuggingFace(Staged):
     def encode(self, items: Items) -> Batch:
         return self.reader.encode(items) if "tokenizer" in self.blueprint else encode_images(items)
 
-    def call(self, inputs: Tensor, real: Tensor | None) -> Tensor:
-        if real is None:
+    def call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
+        if attention_mask is None:
             pixels = standardise(inputs, self.blueprint["mean"], self.blueprint["std"])
             size = getattr(self.network.config, "image_size", None)
             if size and pixels.shape[-1] != size:
                 pixels = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
             states = self.network(pixel_values=pixels).last_hidden_state
             states = states.flatten(2).mT if states.ndim == 4 else states
-            real = torch.ones_like(states[..., 0], dtype=torch.bool)
+            attention_mask = torch.ones_like(states[..., 0], dtype=torch.bool)
         else:
-            states = self.network(input_ids=inputs, attention_mask=real.long()).last_hidden_state
+            states = self.network(
+                input_ids=inputs, attention_mask=attention_mask.long()
+            ).last_hidden_state
         if self.blueprint["pooling"] == "first":
             return states[:, 0]
         if self.blueprint["pooling"] == "last":
-            return states[torch.arange(len(states), device=states.device), real.sum(1) - 1]
-        return (states * real[..., None]).sum(1) / real.sum(1, keepdim=True)
+            return states[
+                torch.arange(len(states), device=states.device), attention_mask.sum(1) - 1
+            ]
+        return (states * attention_mask[..., None]).sum(1) / attention_mask.sum(1, keepdim=True)
 
 
 def _without_pooler(config: Any) -> dict[str, bool]:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from masksweep.models.encoder import Batch, Encoder, Items, beside
+from masksweep.models.encoder import Batch, Encoder, Items, to_device_of
 
 
 class ImageEncoder(Encoder):
@@ -30,7 +30,7 @@ def encode_images(images: Items) -> Batch:
 def standardise(images: Tensor, mean: Sequence[float], deviation: Sequence[float]) -> Tensor:
     """From bytes to floats with channels second. The mean and deviation are of a 0 to 1 scale."""
     values = images.to(torch.get_default_dtype()).div_(255)
-    mean_, deviation_ = (beside(np.array(v, np.float32), values) for v in (mean, deviation))
+    mean_, deviation_ = (to_device_of(np.array(v, np.float32), values) for v in (mean, deviation))
     return values.sub_(mean_).div_(deviation_).permute(0, 3, 1, 2)
 
 

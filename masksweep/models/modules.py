@@ -6,8 +6,8 @@ import torch
 import torchvision
 from torch import Tensor, nn
 
-from masksweep import user_code
-from masksweep.errors import MasksweepError, suggestion
+from masksweep.core import user_code
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.masks.units import maskable
 from masksweep.models import hub
 from masksweep.models.encoder import Batch, Blueprint, Items, Weights, build
@@ -47,7 +47,7 @@ class Torchvision(Staged):
     def encode(self, items: Items) -> Batch:
         return encode_images(items)
 
-    def call(self, inputs: Tensor, real: Tensor | None) -> Tensor:
+    def call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         return self.network(standardise(inputs, *_IMAGENET))
 
 
@@ -72,7 +72,7 @@ class UserModule(Staged):
 
     @classmethod
     def source(cls, arguments: dict[str, Any], sample: Items) -> tuple[Blueprint, Weights]:
-        blueprint = {"family": f"{__name__}:{cls.__name__}", **arguments}
+        blueprint = {"family": "python", **arguments}
         first, second = (maskable(build(blueprint, seed)) for seed in (0, 1))
         if any(first[name].any() and torch.equal(first[name], second[name]) for name in first):
             raise MasksweepError(
@@ -89,7 +89,7 @@ class UserModule(Staged):
             raise MasksweepError(f"{self.blueprint['python']} needs a method tokenize(text).")
         return pack_tokens([self.network.tokenize(text) for text in items], items, limit=None)
 
-    def call(self, inputs: Tensor, real: Tensor | None) -> Tensor:
-        if real is None:
+    def call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
+        if attention_mask is None:
             return self.network(standardise(inputs, [0], [1]))
-        return self.network(inputs, real)
+        return self.network(inputs, attention_mask)

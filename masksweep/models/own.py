@@ -7,18 +7,18 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from masksweep import user_code
+from masksweep.core import user_code
+from masksweep.core.errors import MasksweepError
+from masksweep.core.identity import fingerprint
+from masksweep.core.settings import Axis, Section, Text, is_relative
 from masksweep.datasets.catalogue import Input
-from masksweep.errors import MasksweepError
-from masksweep.identity import fingerprint
 from masksweep.models.catalogue import ModelEntry
-from masksweep.study.settings import Axis, Section, Text, is_relative
 
-# By source: its class, and the keys that go with it.
+# Each source is a family of models, and these keys go with it.
 _SOURCES = {
-    "huggingface": ("masksweep.models.huggingface:HuggingFace", {"input", "stages", "pooling"}),
-    "torchvision": ("masksweep.models.modules:Torchvision", {"stages", "weights"}),
-    "python": ("masksweep.models.modules:UserModule", {"input", "stages"}),
+    "huggingface": {"input", "stages", "pooling"},
+    "torchvision": {"stages", "weights"},
+    "python": {"input", "stages"},
 }
 _UNKNOWN_TRIAL_GB = 8  # nothing is known of its size until it has been fetched
 
@@ -39,7 +39,7 @@ class OwnModel(Section):
         sources = given & _SOURCES.keys()
         if len(sources) > 1:
             raise ValueError("should have only one of `huggingface`, `torchvision` and `python`")
-        allowed = {"checkpoint", *sources}.union(*(_SOURCES[source][1] for source in sources))
+        allowed = {"checkpoint", *sources}.union(*(_SOURCES[source] for source in sources))
         if unused := given - allowed:
             raise ValueError(f"should leave out `{min(unused)}`, which this model does not use")
         return self
@@ -65,7 +65,7 @@ class OwnModel(Section):
             arguments |= {"pooling": self.pooling, "pretrained": self.huggingface}
         return ModelEntry(
             "image" if self.torchvision else self.input or kind,
-            _SOURCES[source][0],
+            source,
             arguments,
             stages=(),
             parameters=0,

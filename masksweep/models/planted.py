@@ -70,7 +70,8 @@ class Planted(Encoder):
         return Batch(torch.from_numpy(present))
 
     def forward(self, items: Items) -> Tensor:
-        return self.run(self.encode(items).to(self.device)).values
+        first, second, read_out = self.layers
+        return read_out(second(first(self.encode(items).values.to(self.device)).relu()).relu())
 
     def run_stage(self, stage: int, batch: Batch) -> Batch:
         output = self.layers[stage](batch.values)

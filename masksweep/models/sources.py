@@ -7,7 +7,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.models.catalogue import ModelEntry
 from masksweep.models.encoder import Encoder, Items, Weights, build, family_of
 from masksweep.models.staged import Staged

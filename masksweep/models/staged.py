@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from masksweep.errors import MasksweepError, suggestion
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.masks.units import maskable
-from masksweep.models.encoder import Batch, Blueprint, Encoder, Items, beside, pad
+from masksweep.models.encoder import Batch, Blueprint, Encoder, Items, pad, to_device_of
 from masksweep.models.linear import FastLinear
 
 _MOST_PADDING = 1.4  # texts run together while the longest is at most this times the shortest
@@ -30,7 +30,7 @@ class Staged(Encoder):
 
     network: Any
 
-    def call(self, inputs: Tensor, real: Tensor | None) -> Tensor:
+    def call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         """The stock forward pass, on images or on padded tokens and which of them are real."""
         raise NotImplementedError
 
@@ -59,7 +59,7 @@ class Staged(Encoder):
         return Batch(torch.cat(parts), None if stop is None else batch.lengths)
 
     def _run(self, batch: Batch, start: int, stop: int | None) -> Tensor:
-        inputs, real = self._padded(batch)
+        inputs, attention_mask = self._padded(batch)
         with FastLinear(), ExitStack() as stack:
             if start:
                 for stage, module in zip(
@@ -68,19 +68,23 @@ class Staged(Encoder):
                     stack.enter_context(_stubbed(module, stage))
                 states = inputs
                 stack.enter_context(_on_input(self._modules_of_stages[start], lambda _: states))
-                blank = self.blueprint["image_shape"] if real is None else real.shape[1:]
-                kind = torch.uint8 if real is None else torch.long
+                blank = (
+                    self.blueprint["image_shape"]
+                    if attention_mask is None
+                    else attention_mask.shape[1:]
+                )
+                kind = torch.uint8 if attention_mask is None else torch.long
                 inputs = torch.zeros(len(batch), *blank, dtype=kind, device=states.device)
             if stop is not None:
                 stack.enter_context(_on_input(self._modules_of_stages[stop], _leave))
             try:
-                return self._call(inputs, real)
+                return self._call(inputs, attention_mask)
             except _Reached as reached:
                 [states] = reached.args
         if batch.lengths is None:
             return states
         rows = np.flatnonzero(np.arange(batch.lengths.max()) < batch.lengths[:, None])
-        return states.flatten(0, 1).index_select(0, beside(rows, states))
+        return states.flatten(0, 1).index_select(0, to_device_of(rows, states))
 
     @property
     def _modules_of_stages(self) -> list[nn.Module]:
@@ -90,12 +94,12 @@ class Staged(Encoder):
     def _padded(batch: Batch) -> tuple[Tensor, Tensor | None]:
         return (batch.values, None) if batch.lengths is None else pad(batch)
 
-    def _call(self, inputs: Tensor, real: Tensor | None) -> Tensor:
+    def _call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         # torch's own transformer has a fused path that would pass hooks by.
         was_enabled = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
         try:
-            embeddings = self.call(inputs, real)
+            embeddings = self.call(inputs, attention_mask)
         finally:
             torch.backends.mha.set_fastpath_enabled(was_enabled)
         if not isinstance(embeddings, Tensor) or embeddings.shape[:-1] != (len(inputs),):

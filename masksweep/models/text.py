@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.models.encoder import Batch, Items
 
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pyarrow import ArrowInvalid, fs
 
-from masksweep.errors import MasksweepError, StoreError
+from masksweep.core.errors import MasksweepError, StoreError
 
 T = TypeVar("T")
 PARTIAL_SUFFIX = ".partial"

@@ -15,7 +15,7 @@ from typing import Any, Self
 
 import psutil
 
-from masksweep.errors import MasksweepError, StoreError
+from masksweep.core.errors import MasksweepError, StoreError
 from masksweep.store.folder import Folder
 
 RENEW_SECONDS = 3.0

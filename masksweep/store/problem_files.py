@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from masksweep.datasets.problems import Problem
+from masksweep.objectives.odd_one_out import ITEMS
 from masksweep.store.run_folder import RunFolder
 
 _ROWS_AT_ONCE = 512
@@ -57,7 +58,7 @@ class ProblemFile:
     def __init__(self, folder: RunFolder, digest: str) -> None:
         self._file = pq.ParquetFile(pa.BufferReader(folder.require(f"data/{digest}.parquet")))
         numbers = self._file.read(["item_number"]).column(0).to_numpy()
-        self.index = numbers.astype(np.int64).reshape(-1, 4)  # each problem's item numbers
+        self.index = numbers.astype(np.int64).reshape(-1, ITEMS)  # each problem's item numbers
         self.image_size = int((self._file.schema_arrow.metadata or {}).get(b"image_size", 0))
 
     def texts(self) -> list[str]:

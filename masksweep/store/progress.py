@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel, Field
 
 
-class StageProgress(BaseModel):
+class StepProgress(BaseModel):
     done: int = 0
     total: int = 0  # supposes that what has not run yet will pass its gate
 
@@ -21,7 +21,9 @@ class Progress(BaseModel):
     # A driver that was killed leaves "running"; `masksweep.load` reads that as "stopped".
     state: Literal["running", "finished", "stopped"]
     updated: float  # seconds since the Unix epoch
-    stages: dict[str, StageProgress] = {}
+    steps: dict[str, StepProgress] = Field(
+        default={}, validation_alias=AliasChoices("steps", "stages")
+    )
     running: list[RunningTrial] = []
     failures: dict[str, str] = {}  # a trial's label, and its error
     trained: int = 0  # trials that the latest run of the command carried out
@@ -29,8 +31,8 @@ class Progress(BaseModel):
 
     @property
     def done(self) -> int:
-        return sum(stage.done for stage in self.stages.values())
+        return sum(step.done for step in self.steps.values())
 
     @property
     def total(self) -> int:
-        return sum(stage.total for stage in self.stages.values())
+        return sum(step.total for step in self.steps.values())

@@ -1,25 +1,19 @@
 """The layout of a run folder."""
 
-import importlib.metadata
 import json
-import platform
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from masksweep.errors import MasksweepError, StoreError
+from masksweep.core.errors import MasksweepError, StoreError
 from masksweep.store.folder import PARTIAL_SUFFIX, Folder
 from masksweep.store.progress import Progress
 from masksweep.store.records import Record
 from masksweep.store.schemas import SCHEMAS
-from masksweep.study.resolved import Study
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARKER = "masksweep.json"
-LIBRARIES = (
-    "masksweep torch torchvision transformers ray optuna numpy pandas pyarrow statsmodels"
-).split()
 
 
 class RunFolder(Folder):
@@ -39,16 +33,18 @@ class RunFolder(Folder):
             raise MasksweepError(
                 f"{self.address(MARKER)} was not written by masksweep. Choose another folder."
             ) from None
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             raise MasksweepError(
-                f"{self.location} has format {version}, and this masksweep reads format "
+                f"{self.location} has format {version}, and this masksweep reads formats up to "
                 f"{FORMAT_VERSION}. Upgrade masksweep."
             )
         return True
 
     def create(self) -> None:
-        if not self.exists():
-            self.write(MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+        """An older folder is only marked as newer, so that no older masksweep misreads it."""
+        marker = json.dumps({"format": FORMAT_VERSION}).encode()
+        if not self.exists() or self.read(MARKER) != marker:
+            self.write(MARKER, marker)
 
     def require(self, name: str) -> bytes:
         if (content := self.read(name)) is None:
@@ -56,23 +52,6 @@ class RunFolder(Folder):
                 f"{self.address(name)} is missing. Restore it, or run the study in a new folder."
             )
         return content
-
-    def write_study(self, study: Study) -> None:
-        versions = {name: _version(name) for name in LIBRARIES}
-        versions["python"] = platform.python_version()
-        self.write("versions.json", json.dumps(versions, indent=2).encode())
-        self.write("study.json", study.model_dump_json(indent=2).encode())
-
-    def read_study(self) -> Study:
-        if not self.exists():
-            raise MasksweepError(
-                f"There is no run folder at {self.location}. Give the --out of a `masksweep run`."
-            )
-        if (content := self.read("study.json")) is None:
-            raise MasksweepError(
-                f"No study has begun in {self.location}. If one is starting, try again shortly."
-            )
-        return Study.model_validate_json(content)
 
     def write_progress(self, progress: Progress) -> None:
         self.write("progress.json", progress.model_dump_json(indent=2).encode())
@@ -127,10 +106,3 @@ class RunFolder(Folder):
             for name in self.list(directory):
                 if name.endswith(PARTIAL_SUFFIX):
                     self.remove(f"{directory}/{name}")
-
-
-def _version(library: str) -> str | None:
-    try:
-        return importlib.metadata.version(library)
-    except importlib.metadata.PackageNotFoundError:  # a submitted job ships masksweep as files
-        return None

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 
 MAX_BYTES = 256 * 1024
 MAX_NESTING = 20

@@ -7,8 +7,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.datasets.catalogue import TASKS
-from masksweep.errors import MasksweepError, suggestion
 from masksweep.study import document
 from masksweep.study.pairing import pair
 from masksweep.study.resolved import Code, Experiment, Study

@@ -4,18 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.datasets.catalogue import TASKS, TaskEntry
-from masksweep.errors import MasksweepError, suggestion
+from masksweep.masks.methods import METHODS
+from masksweep.masks.settings import MaskSettings
 from masksweep.models.catalogue import MODELS, ModelEntry
 from masksweep.study.resolved import Experiment
 from masksweep.study.written import Choice, ModelChoice, Overrides, WrittenStudy
 
 Entry = TypeVar("Entry", TaskEntry, ModelEntry)
 C = TypeVar("C", bound=Choice)
-
-# Its scores are log odds, which need larger steps than continuous sparsification's.
-_METHOD_DEFAULTS = {"hard_concrete": {"lr": [0.1, 0.03], "init": [3, 1]}}
-_UNUSED_BY_MAGNITUDE = {"lr", "init", "penalty", "repeats"}
 
 
 @dataclass(frozen=True)
@@ -100,13 +98,11 @@ def _resolve(
         defaults = task.entry.defaults.get(section, {}) | model.entry.defaults.get(section, {})
         sections[section] = defaults | given[section]
 
-    method = sections["masks"].get("method")
-    sections["masks"] = _METHOD_DEFAULTS.get(method, {}) | sections["masks"]
-    unused = _UNUSED_BY_MAGNITUDE if method == "magnitude" else {"keep"}
-    for key in sorted(unused & given["masks"].keys()):
+    sections["masks"] = (
+        METHODS[MaskSettings(**sections["masks"]).method].defaults | sections["masks"]
+    )
+    for key in sorted(MaskSettings(**sections["masks"]).refused & given["masks"].keys()):
         raise MasksweepError(f"masks.{key} has no effect with this masks.method. Remove it.")
-    if method == "magnitude":
-        sections["masks"]["repeats"] = 1  # they would all be the same
     if sections["base"].get("epochs") == 0 and model.entry.has_weights:
         sections["base"].setdefault("seeds", [0])
 

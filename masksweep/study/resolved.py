@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
-from masksweep.datasets.catalogue import TASKS, TaskEntry
-from masksweep.datasets.problems import Dataset, ProblemSet
-from masksweep.datasets.task import Split
-from masksweep.models.catalogue import MODELS, ModelEntry
-from masksweep.study.settings import (
+from masksweep.core.settings import (
     BaseSettings,
-    Control,
     DataSettings,
-    MaskSettings,
     Precision,
     PretrainSettings,
     Resources,
     Section,
 )
+from masksweep.datasets.catalogue import TASKS, TaskEntry
+from masksweep.datasets.problems import Dataset, ProblemSet
+from masksweep.datasets.task import Split
+from masksweep.masks.settings import MaskSettings
+from masksweep.models.catalogue import MODELS, ModelEntry
+from masksweep.study.controls import Control
 
 
 class Experiment(Section):

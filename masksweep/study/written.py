@@ -6,14 +6,10 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
-from masksweep.datasets.own.spec import OwnTask
-from masksweep.errors import MasksweepError
-from masksweep.models.own import OwnModel
-from masksweep.study.settings import (
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import (
     BaseSettings,
-    Control,
     DataSettings,
-    MaskSettings,
     Precision,
     PretrainSettings,
     Resources,
@@ -21,6 +17,10 @@ from masksweep.study.settings import (
     as_list,
     distinct,
 )
+from masksweep.datasets.own.spec import OwnTask
+from masksweep.masks.settings import MaskSettings
+from masksweep.models.own import OwnModel
+from masksweep.study.controls import Control
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 

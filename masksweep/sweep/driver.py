@@ -1,26 +1,23 @@
 """Running a study from start to finish."""
 
-import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
 
-from masksweep import user_code
-from masksweep.errors import StoreError
+from masksweep.core import user_code
+from masksweep.core.errors import StoreError
 from masksweep.results import Results, load
 from masksweep.store.lease import Lease
 from masksweep.store.run_folder import RunFolder
-from masksweep.study.loading import StudySource, default_out, load_study
 from masksweep.study.resolved import Study
-from masksweep.sweep.display import CHECKS_PASSED, Display
-from masksweep.sweep.inputs import Inputs
-from masksweep.sweep.ledger import Ledger
-from masksweep.sweep.placement import Placement
-from masksweep.sweep.plan import Forecast
-from masksweep.sweep.summary import print_answer
+from masksweep.study.stored import write_study
+from masksweep.sweep.engine.ledger import Ledger
+from masksweep.sweep.engine.watcher import CHECKS_PASSED, Watcher
+from masksweep.sweep.method.inputs import Inputs
+from masksweep.sweep.method.plan import Forecast
+from masksweep.sweep.ray.placement import Placement
 
 STORE_PATIENCE = 45.0  # seconds for which a store may be full or away before the run stops
 NO_RAY = "none"
@@ -33,65 +30,43 @@ class _Interrupted(Exception):
     """Tune releases its workers after an Exception, but not after a KeyboardInterrupt."""
 
 
-def run(
-    study: StudySource,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    overrides: Mapping[str, Any] | None = None,
-    address: str | None = None,
-    quiet: bool = False,
-    report: bool = True,
-) -> Results:
-    """Run or resume a study: a preset's name, a YAML file or a mapping.
-
-    `overrides` are dotted keys, such as {"masks.lr": [0.01]}. `address` is a Ray cluster's, or
-    "none" to run in this process without Ray. Trials that fail do not raise;
-    `results.progress.failures` lists them, and the next call retries them.
-    """
-    resolved = load_study(study, overrides)
-    folder = RunFolder(default_out(resolved) if out is None else out)
-    return run_study(resolved, folder, address, quiet, report)
-
-
 def run_study(
-    study: Study, folder: RunFolder, address: str | None, quiet: bool, report: bool
-) -> Results:
+    study: Study, folder: RunFolder, address: str | None, watcher: Watcher, report: bool
+) -> tuple[Results, str | None]:
+    """Run or resume a study. It returns the results, and the address of any report."""
     folder.create()
     folder.patience = STORE_PATIENCE
     with Lease(folder) as lease:
-        with Display(study.name, quiet) as display:
-            _sweep(study, folder, lease, address, display)
+        _sweep(study, folder, lease, address, watcher)
         results, page = load(folder.location), None
         if report:
-            from masksweep.analysis.report import write_report  # matplotlib is slow to import
+            from masksweep.analysis.report.page import write_report  # matplotlib is slow to import
 
             page = write_report(results, folder)
-    if not quiet:
-        print_answer(results, page)
-    return results
+    return results, page
 
 
 def _sweep(
-    study: Study, folder: RunFolder, lease: Lease, address: str | None, display: Display
+    study: Study, folder: RunFolder, lease: Lease, address: str | None, watcher: Watcher
 ) -> None:
     folder.clear_leftovers()
     inputs, records = Inputs(folder), folder.read_records()
     with ExitStack() as stack:
         if Forecast.of(study, inputs, records).to_do:  # a finished study starts no Ray
-            engine = stack.enter_context(_engine(study, folder, lease, address, display))
-        display.say(CHECKS_PASSED)
+            engine = stack.enter_context(_engine(study, folder, lease, address, watcher))
+        watcher.say(CHECKS_PASSED)
         stack.enter_context(user_code.trusting(study.code.root if study.code else None))
-        inputs.prepare(folder, display.say)
-        ledger = Ledger(study, folder, inputs, records, display.announce)
+        inputs.prepare(folder, watcher.say)
+        ledger = Ledger(study, folder, inputs, records, watcher.announce)
         lease.check()
         ledger.publish("running")
-        folder.write_study(study)
+        write_study(folder, study)
         try:
             if not ledger.plan.complete:
-                _train(ledger, engine, lease, display)
+                _train(ledger, engine, lease, watcher)
         except BaseException:
             folder.patience = 0
-            display.say("Stopping. Finished work is kept, and the same command does the rest.")
+            watcher.say("Stopping. Finished work is kept, and the same command does the rest.")
             if lease.held:
                 with suppress(StoreError):
                     ledger.publish("stopped")
@@ -101,29 +76,29 @@ def _sweep(
 
 @contextmanager
 def _engine(
-    study: Study, folder: RunFolder, lease: Lease, address: str | None, display: Display
+    study: Study, folder: RunFolder, lease: Lease, address: str | None, watcher: Watcher
 ) -> Iterator[Engine]:
     if address == NO_RAY:
-        from masksweep.sweep import inline
+        from masksweep.sweep.engine import inline
 
         yield inline.run_trials
         return
-    from masksweep.sweep import cluster, tuner
+    from masksweep.sweep.ray import cluster, tuner
 
-    with cluster.connected(address, study.code.files if study.code else (), display.say) as is_own:
+    with cluster.connected(address, study.code.files if study.code else (), watcher.say) as is_own:
         placement = Placement(study, cluster.node_shapes(may_scale=not is_own))
         if not is_own:
             cluster.check_storage(folder.location, lease.name)
         yield partial(tuner.run_trials, placement=placement, lease=lease.name)
 
 
-def _train(ledger: Ledger, engine: Engine, lease: Lease, display: Display) -> None:
+def _train(ledger: Ledger, engine: Engine, lease: Lease, watcher: Watcher) -> None:
     def tick() -> None:
         if stop.is_set():
             raise _Interrupted
         lease.check()
         ledger.publish_if_due()
-        display.update(ledger.progress)
+        watcher.update(ledger.progress)
 
     try:
         with _noting_signals() as stop:

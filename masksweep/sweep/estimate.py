@@ -5,16 +5,18 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import Range
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Experiment, Study
-from masksweep.study.settings import Range
-from masksweep.sweep import cluster, driver
-from masksweep.sweep.inputs import Inputs
-from masksweep.sweep.pace import Pace
-from masksweep.sweep.placement import Placement
-from masksweep.sweep.plan import Forecast
-from masksweep.sweep.request import Request
+from masksweep.sweep import driver
+from masksweep.sweep.engine.timing import Timing
+from masksweep.sweep.engine.watcher import Watcher
+from masksweep.sweep.method.inputs import Inputs
+from masksweep.sweep.method.plan import Forecast
+from masksweep.sweep.method.request import Request
+from masksweep.sweep.ray import cluster
+from masksweep.sweep.ray.placement import Placement
 
 _SMALL_MODEL_GB = 2
 
@@ -42,20 +44,20 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
     ):
         placement = Placement(study, cluster.node_shapes(may_scale=False))
         folder = RunFolder(scratch)
-        progress = driver.run_study(sample, folder, None, quiet=True, report=False).progress
+        progress = driver.run_study(sample, folder, None, Watcher(), report=False)[0].progress
         for label, error in progress.failures.items() if progress else ():
             raise MasksweepError(f"A timed trial failed. {label}: {error}")
         done = Forecast.of(sample, Inputs(folder), folder.read_records()).done
-    start_up, pace, memory = time.monotonic() - started, Pace(), []
-    for request in (request for stage in done.values() for request in stage):
+    start_up, timing, memory = time.monotonic() - started, Timing(), []
+    for request in (request for step in done.values() for request in step):
         assert request.record is not None
         start_up -= request.record.seconds / placement.slots(request.experiment)
         memory.append(request.record.provenance)
         for seconds in request.record.history.get("train_seconds", [])[1:]:  # the first warms up
-            pace.observe(request, seconds, request.train_problems)
-    if not pace:
+            timing.observe(request, seconds, request.train_problems)
+    if not timing:
         raise MasksweepError("This study trains nothing, so there are no steps to time.")
-    costs = [(pace.seconds(request), placement.slots(request.experiment)) for request in to_do]
+    costs = [(timing.seconds(request), placement.slots(request.experiment)) for request in to_do]
     return Estimate(
         seconds=max(start_up, 0) + sum(seconds / slots for seconds, slots in costs),
         worker_seconds=sum(seconds for seconds, _ in costs),

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from masksweep.models.encoder import beside
+from masksweep.models.encoder import to_device_of
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -14,9 +14,9 @@ def augment(images: Tensor, rng: np.random.Generator) -> Tensor:
     """Flip, rotate, shift, shrink and recolour bytes of shape (images, height, width, 3)."""
     count = len(images)
     ink = 255 - images.permute(0, 3, 1, 2).float()  # so that what enters from outside is white
-    grid = functional.affine_grid(beside(_geometry(count, rng), ink), list(ink.shape), False)
+    grid = functional.affine_grid(to_device_of(_geometry(count, rng), ink), list(ink.shape), False)
     moved = 255 - functional.grid_sample(ink, grid, align_corners=False)
-    recoloured = moved.flatten(2).mT @ beside(_colours(count, rng), ink).mT
+    recoloured = moved.flatten(2).mT @ to_device_of(_colours(count, rng), ink).mT
     return recoloured.clamp_(0, 255).round_().to(torch.uint8).view(images.shape)
 
 

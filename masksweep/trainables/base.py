@@ -3,11 +3,12 @@
 import numpy as np
 from torch import Tensor
 
-from masksweep.trainables import odd_one_out
+from masksweep.core.errors import look_up
+from masksweep.core.work import BaseWork
+from masksweep.objectives import OBJECTIVES
 from masksweep.trainables.feed import shuffled_batches
 from masksweep.trainables.networks import load_encoder, write_weights
 from masksweep.trainables.trainer import Findings, WeightTrainer
-from masksweep.trainables.work import BaseWork
 from masksweep.trainables.workspace import Workspace
 
 
@@ -17,6 +18,7 @@ class BaseTrainer(WeightTrainer):
     def __init__(self, work: BaseWork, workspace: Workspace) -> None:
         workspace.release()
         self.work, self.workspace = work, workspace
+        self.objective = look_up("objective", work.objective, OBJECTIVES)
         self.encoder = load_encoder(workspace.folder, work.weights, work.seed).to(workspace.device)
         super().__init__(self.encoder, work.lr)
         self.train = workspace.feed(self.encoder, work.train)
@@ -34,20 +36,20 @@ class BaseTrainer(WeightTrainer):
         return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
     def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
-        return self.descend(odd_one_out.loss(self.train.embed(batch, {}, self.work.precision)))
+        return self.descend(self.objective.loss(self.train.embed(batch, {}, self.work.precision)))
 
     def validate(self) -> dict[str, float]:
         embeddings = self.val.embed_all({})
         return {
-            "val_loss": odd_one_out.loss(embeddings).item(),
-            "val_acc": odd_one_out.accuracy(embeddings),
+            "val_loss": self.objective.loss(embeddings).item(),
+            "val_acc": self.objective.accuracy(embeddings),
         }
 
     def finish(self) -> Findings:
         self.encoder.load_state_dict(self.best)
         write_weights(self.workspace.folder, self.work.id, self.encoder.blueprint, self.best)
         accuracies = {
-            name: odd_one_out.accuracy(self.workspace.feed(self.encoder, digest).embed_all({}))
+            name: self.objective.accuracy(self.workspace.feed(self.encoder, digest).embed_all({}))
             for name, digest in self.work.measure.items()
         }
         return Findings(self.validate() | accuracies)

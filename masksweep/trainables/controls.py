@@ -2,15 +2,23 @@
 
 from dataclasses import dataclass
 
-from masksweep.analysis.overlap import overlaps
-from masksweep.masks.ablation import random_mask
-from masksweep.masks.methods import magnitude_mask
+from masksweep.core.errors import look_up
+from masksweep.core.work import (
+    EvaluationWork,
+    MagnitudeWork,
+    OverlapWork,
+    RandomMaskWork,
+    RandomNetworkWork,
+)
+from masksweep.masks.methods import code_of
+from masksweep.masks.overlap import overlaps
+from masksweep.masks.random_masks import random_mask
 from masksweep.models.encoder import build
+from masksweep.objectives import OBJECTIVES
 from masksweep.store.mask_files import read_mask
 from masksweep.trainables.mask import MaskSite
 from masksweep.trainables.networks import read_weights, write_weights
 from masksweep.trainables.trainer import Findings, Trainer
-from masksweep.trainables.work import MagnitudeWork, OverlapWork, RandomMaskWork, RandomNetworkWork
 from masksweep.trainables.workspace import Workspace
 
 
@@ -57,10 +65,24 @@ class Magnitude(Trainer):
         weights, eligible = site.network.weights, site.network.eligible
         return site.conclude(
             {
-                name: magnitude_mask(weights[name], units, self.work.keep) & eligible[name]
+                name: code_of(self.work.method)(weights[name], units, self.work.keep)
+                & eligible[name]
                 for name, units in site.units.items()
             }
         )
+
+
+@dataclass
+class Evaluation(Trainer):
+    work: EvaluationWork
+    workspace: Workspace
+
+    def finish(self) -> Findings:
+        work, accuracy = self.work, look_up("objective", self.work.objective, OBJECTIVES).accuracy
+        network = self.workspace.network(work.weights, work.sparse_mask)
+        feeds = self.workspace.frozen_feeds(list(work.measure.values()), work.start)
+        weights = network.ablated(network.read_mask(work.mask), work.ablation)
+        return Findings({n: accuracy(feeds[d].embed_all(weights)) for n, d in work.measure.items()})
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from masksweep.models.encoder import Batch, Encoder, Suffix, Weights, beside
+from masksweep.models.encoder import Batch, Encoder, Suffix, Weights, to_device_of
 from masksweep.store.node_cache import NodeCache
 
 # Without gradients, items go through in chunks of about this size.
@@ -25,7 +25,7 @@ def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> l
 
 class Feed:
     def __init__(self, encoder: Encoder, items: Batch, index: np.ndarray, start: int) -> None:
-        """`index` gives each problem's four items."""
+        """`index` gives the numbers of each problem's items."""
         if items.lengths is None:
             self._chunk = max(1, _PIXEL_VALUES_AT_ONCE // items.values[0].numel())
         else:
@@ -62,17 +62,17 @@ class Feed:
             self.items = self.items.to(device)
 
     def embed(self, problems: np.ndarray, weights: Weights, precision: str = "float32") -> Tensor:
-        """Shape (problems, 4, width). An item that recurs in the batch is embedded once."""
+        """Shape (problems, items, width). An item that recurs in the batch is embedded once."""
         items, slots = np.unique(self.index[problems].ravel(), return_inverse=True)
         batch = self._take(items)
         with autocast(batch.values.device, precision):
             embeddings = self.suffix.embed(batch, weights)
-        return _arrange(embeddings.to(torch.get_default_dtype()), slots)
+        return self._arrange(embeddings.to(torch.get_default_dtype()), slots)
 
     @torch.no_grad()
     def embed_all(self, weights: Weights) -> Tensor:
         embeddings = torch.cat([self.suffix.embed(batch, weights) for batch in self._chunks()])
-        return _arrange(embeddings, self.index.ravel())
+        return self._arrange(embeddings, self.index.ravel())
 
     def _chunks(self) -> Iterator[Batch]:
         for first in range(0, len(self.items), self._chunk):
@@ -85,6 +85,6 @@ class Feed:
             self.items.take(items).to(encoder.device), self._stage, self.suffix.start
         )
 
-
-def _arrange(embeddings: Tensor, slots: np.ndarray) -> Tensor:
-    return embeddings.index_select(0, beside(slots, embeddings)).unflatten(0, (-1, 4))
+    def _arrange(self, embeddings: Tensor, slots: np.ndarray) -> Tensor:
+        in_order = embeddings.index_select(0, to_device_of(slots, embeddings))
+        return in_order.unflatten(0, (-1, self.index.shape[1]))

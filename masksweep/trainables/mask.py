@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from masksweep.identity import derive_seed
+from masksweep.core.errors import look_up
+from masksweep.core.identity import derive_seed
+from masksweep.core.work import MaskingWork, MaskWork
 from masksweep.masks.ablation import Mask, keep
 from masksweep.masks.learner import MaskLearner
-from masksweep.masks.methods import learned_method
+from masksweep.masks.methods import code_of
 from masksweep.masks.units import units_of
 from masksweep.models.encoder import Weights
-from masksweep.trainables import odd_one_out
+from masksweep.objectives import OBJECTIVES
 from masksweep.trainables.feed import shuffled_batches
 from masksweep.trainables.trainer import EpochTrainer, Findings
-from masksweep.trainables.work import MaskingWork, MaskWork
 from masksweep.trainables.workspace import Workspace
 
 
@@ -24,7 +25,7 @@ class MaskSite:
     """The frozen network that a piece of work masks, with the problems that it needs."""
 
     def __init__(self, work: MaskingWork, workspace: Workspace, also: Sequence[str] = ()) -> None:
-        self.work = work
+        self.work, self.objective = work, look_up("objective", work.objective, OBJECTIVES)
         self.network = workspace.network(work.weights, work.sparse_mask)
         digests = [*also, *work.measure.values(), *work.measure_ablated.values()]
         self.feeds = workspace.frozen_feeds(digests, work.start)
@@ -32,10 +33,10 @@ class MaskSite:
         self.units = units_of(encoder, encoder.maskable(work.start), work.unit)
 
     def accuracy(self, digest: str, weights: Weights) -> float:
-        return odd_one_out.accuracy(self.feeds[digest].embed_all(weights))
+        return self.objective.accuracy(self.feeds[digest].embed_all(weights))
 
     def conclude(self, mask: Mask) -> Findings:
-        """Store and measure a mask. It is ablated both ways, so either needs no more training."""
+        """Store a mask, and measure its subnetwork and the paper's ablation of it."""
         work, network = self.work, self.network
         network.write_mask(work.id, mask)
         tensors: list[dict[str, Any]] = [
@@ -51,10 +52,8 @@ class MaskSite:
         metrics = {c: sum(row[c] for row in tensors) for c in ("kept_weights", "masked_weights")}
         weights = keep(network.weights, mask)
         metrics |= {name: self.accuracy(digest, weights) for name, digest in work.measure.items()}
-        for ablation in ("zero", "reinitialise") if work.measure_ablated else ():
-            weights = network.ablated(mask, ablation)
-            for name, digest in work.measure_ablated.items():
-                metrics[f"{ablation}/{name}"] = self.accuracy(digest, weights)
+        weights = network.ablated(mask, "zero")
+        metrics |= {f"zero/{n}": self.accuracy(d, weights) for n, d in work.measure_ablated.items()}
         return Findings(metrics, tensors)
 
 
@@ -65,7 +64,7 @@ class MaskTrainer(EpochTrainer):
         super().__init__()
         self.work, self.site = work, MaskSite(work, workspace, [work.train, work.val])
         self.train, weights = self.site.feeds[work.train], self.site.network.weights
-        method = learned_method(work.method, work.final_temperature)
+        method = code_of(work.method)(work.final_temperature)
         self.learner = MaskLearner(
             weights, self.site.units, method, work.lr, work.init, work.penalty
         )
@@ -80,7 +79,9 @@ class MaskTrainer(EpochTrainer):
         return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
     def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
-        loss = odd_one_out.loss(self.train.embed(batch, self.learner.masked, self.work.precision))
+        loss = self.site.objective.loss(
+            self.train.embed(batch, self.learner.masked, self.work.precision)
+        )
         self.learner.step(loss)
         return loss
 

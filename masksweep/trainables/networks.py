@@ -5,11 +5,11 @@ from functools import cached_property
 
 import torch
 
-from masksweep.errors import MasksweepError
-from masksweep.identity import derive_seed
+from masksweep.core.errors import MasksweepError
+from masksweep.core.identity import derive_seed
 from masksweep.masks.ablation import Mask, ablate, keep
 from masksweep.models.encoder import Blueprint, Encoder, Weights, build
-from masksweep.store import mask_files, tensor_files
+from masksweep.store import format_1, mask_files, tensor_files
 from masksweep.store.run_folder import RunFolder
 
 
@@ -18,7 +18,8 @@ def write_weights(folder: RunFolder, id: str, blueprint: Blueprint, weights: Wei
 
 
 def read_weights(folder: RunFolder, id: str) -> tuple[Weights, Blueprint]:
-    return tensor_files.unpack(folder.require(f"weights/{id}.safetensors"))
+    weights, blueprint = tensor_files.unpack(folder.require(f"weights/{id}.safetensors"))
+    return weights, format_1.upgraded(blueprint)
 
 
 def load_encoder(folder: RunFolder, id: str, seed: int = 0) -> Encoder:
@@ -67,12 +68,12 @@ class FrozenNetwork:
         mask_files.write_mask(self.folder, id, {n: kept.cpu().numpy() for n, kept in mask.items()})
 
     def ablated(self, mask: Mask, ablation: str) -> Weights:
-        return ablate(self.weights, mask, self._fresh if ablation == "reinitialise" else None)
+        return ablate(self.weights, mask, ablation, lambda name: self._fresh[name])
 
     @cached_property
     def _fresh(self) -> Weights:
         fresh = build(self.encoder.blueprint, derive_seed("reinitialise", self.key))
-        return fresh.requires_grad_(False).maskable()
+        return fresh.requires_grad_(False).to(self.encoder.device).maskable()
 
 
 def restore(folder: RunFolder, id: str, ablation: str | None) -> Encoder:

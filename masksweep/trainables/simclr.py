@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from masksweep.core.work import PretrainWork
 from masksweep.models.encoder import Batch
 from masksweep.trainables.augment import augment
 from masksweep.trainables.feed import autocast, shuffled_batches
 from masksweep.trainables.networks import load_encoder, write_weights
 from masksweep.trainables.trainer import Findings, WeightTrainer
-from masksweep.trainables.work import PretrainWork
 from masksweep.trainables.workspace import Workspace
 
 FINAL_RATE_SHARE = 1 / 50

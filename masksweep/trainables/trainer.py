@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from masksweep.core.work import TrainingWork
 from masksweep.models.encoder import Weights
 from masksweep.store.records import History, epochs_in
-from masksweep.trainables.work import TrainingWork
 
 
 @dataclass
@@ -43,7 +43,7 @@ class EpochTrainer(Trainer):
 
     @property
     def epoch(self) -> int:
-        """How many are complete."""
+        """How many epochs are complete."""
         return epochs_in(self.history)
 
     @property
@@ -114,7 +114,7 @@ class WeightTrainer(EpochTrainer):
 
     @property
     def best_epoch(self) -> int:
-        """Counted from 1."""
+        """The epoch whose weights are kept, counted from 1."""
         raise NotImplementedError
 
     def descend(self, loss: Tensor) -> Tensor:

@@ -2,22 +2,38 @@
 
 import math
 import os
-import pkgutil
 import time
+from collections.abc import Callable
+from typing import Any
 
 import psutil
 import torch
 from safetensors import SafetensorError
 
+from masksweep.core import work as works
+from masksweep.core.settings import Resources
+from masksweep.core.work import Work
 from masksweep.models.compiling import compiling
 from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
-from masksweep.study.settings import Resources
+from masksweep.trainables import controls
+from masksweep.trainables.base import BaseTrainer
+from masksweep.trainables.mask import MaskTrainer
+from masksweep.trainables.simclr import SimclrTrainer
 from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer, allow_tf32
-from masksweep.trainables.work import Work
 from masksweep.trainables.workspace import Workspace
 
 _EPOCHS_WORTH_COMPILING = 30
+TRAINERS: dict[type[Work], Callable[[Any, Workspace], Trainer]] = {
+    works.PretrainWork: SimclrTrainer,
+    works.BaseWork: BaseTrainer,
+    works.MaskWork: MaskTrainer,
+    works.MagnitudeWork: controls.Magnitude,
+    works.RandomNetworkWork: controls.RandomNetwork,
+    works.RandomMaskWork: controls.RandomMask,
+    works.EvaluationWork: controls.Evaluation,
+    works.OverlapWork: controls.Overlap,
+}
 
 
 class Trial:
@@ -31,7 +47,7 @@ class Trial:
             and getattr(work, "epochs", 0) >= _EPOCHS_WORTH_COMPILING
         )
         allow_tf32(False)
-        self.trainer: Trainer = pkgutil.resolve_name(work.trainer)(work, workspace)
+        self.trainer: Trainer = TRAINERS[type(work)](work, workspace)
         self.resumed_at = 0
         if isinstance(self.trainer, EpochTrainer):
             self._resume(self.trainer)

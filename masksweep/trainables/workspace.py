@@ -7,7 +7,7 @@ import socket
 import numpy as np
 import torch
 
-from masksweep.identity import fingerprint
+from masksweep.core.identity import fingerprint
 from masksweep.models.encoder import Encoder, Items
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.problem_files import ProblemFile

@@ -11,13 +11,14 @@ import pyarrow as pa
 from masksweep.analysis import ablation_score, delta, estimate_effects, select_configurations
 from masksweep.analysis.selection import AXES
 from masksweep.analysis.statistics import MASK_CONTROLS
-from masksweep.analysis.verdict import CONTROL_OF_SETTING
+from masksweep.core.settings import Range
 from masksweep.results import Results
 from masksweep.store.progress import Progress
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
+from masksweep.study.controls import CONTROLS
 from masksweep.study.resolved import Experiment, Study
-from masksweep.study.settings import Range
+from masksweep.study.stored import write_study
 
 GRID = {"lr": [0.01, 0.003], "init": [0.05, 0.0], "start": ["all", "last"], "epochs": 10}
 RANGES = {
@@ -122,7 +123,7 @@ def unfinished(results):
 def write_run_folder(results, path):
     folder = RunFolder(path)
     folder.create()
-    folder.write_study(results.study)
+    write_study(folder, results.study)
     folder.write_progress(results.progress)
     for name in SCHEMAS:
         folder.write_table(name, _arrow(name, getattr(results, name)))
@@ -142,7 +143,7 @@ def _id(*parts):
 class _BaseModel:
     def __init__(self, experiment, seed, tensors, controls, rows):
         self.experiment, self.rows = experiment, rows
-        self.controls = ["trained", *(CONTROL_OF_SETTING[name] for name in controls)]
+        self.controls = ["trained", *(CONTROLS[name] for name in controls)]
         self.key = {"task": experiment.task, "model": experiment.model, "base_model": seed}
         self.random = np.random.default_rng(int(_id(self.key), 16))
         names = ["attention.self.query", "attention.self.value", "intermediate.dense"]

@@ -13,8 +13,8 @@ from masksweep.analysis import (
     results_from_tables,
     verdicts,
 )
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.own import entries
-from masksweep.errors import MasksweepError
 from masksweep.models.own import OwnModel
 from masksweep.store.schemas import SCHEMAS
 from tests.analysis.simulated import (

@@ -7,7 +7,7 @@ from masksweep.analysis import figures
 from masksweep.analysis.cost import compute_spent
 from masksweep.analysis.figures.canvas import BLUE, GREY, PINK
 from masksweep.analysis.figures.score_by_axis import NO_SCORE
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.store.schemas import SCHEMAS
 from tests.analysis.simulated import changed, emptied, simulate
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from masksweep.analysis.overlap import overlap, overlaps
+from masksweep.masks.overlap import overlap, overlaps
 
 
 def bits(text):

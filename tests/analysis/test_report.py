@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from matplotlib.text import Text
 
-from masksweep.analysis import figures, gallery, paper, report, write_report
+from masksweep.analysis import figures, paper, write_report
+from masksweep.analysis.report import gallery
+from masksweep.analysis.report import page as report
 from masksweep.store.folder import Folder
 from masksweep.store.schemas import SCHEMAS
 from tests.analysis.simulated import (

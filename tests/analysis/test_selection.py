@@ -8,7 +8,7 @@ import pytest
 
 from masksweep.analysis import ablation_score, delta, select_configurations
 from masksweep.analysis.selection import SEARCH
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 
 CANDIDATE = {
     "task": "t",

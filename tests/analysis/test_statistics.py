@@ -43,6 +43,18 @@ def test_effects_agree_with_r(shared):
     pd.testing.assert_frame_equal(ours[theirs.columns], theirs, rtol=1e-8, atol=0)
 
 
+def test_a_case_worked_out_on_paper():
+    # The mean is -0.4, and the clusters' residuals sum to -0.4, 0.3 and 0.1. So the variance is
+    # 3/2 * (0.16 + 0.09 + 0.01) / 6**2. With two degrees of freedom, p = 1 - t / sqrt(t**2 + 2).
+    runs = pd.DataFrame(
+        {"base_model": [0, 0, 1, 1, 1, 2], "delta_abl": [-0.7, -0.5, -0.3, -0.2, -0.4, -0.3]}
+    ).assign(task="t", model="m", subroutine="a", control="trained", delta_sub=0.5)
+    effect = estimate_effects(runs).set_index("effect").loc["ablation"]
+    assert effect[
+        ["estimate", "std_error", "ci_low", "ci_high", "p_value"]
+    ].tolist() == pytest.approx([-0.4, 0.1040833, -0.8478343, 0.0478343, 0.0615257], abs=1e-6)
+
+
 def test_equal_repeats_give_the_t_test_on_base_model_means():
     effect = effects_of(trained=TRAINED).loc["ablation"]
     expected = stats.ttest_1samp(np.mean(TRAINED, axis=1), 0)

@@ -15,10 +15,10 @@ from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import TASKS
 from masksweep.datasets.problems import Dataset, ProblemSet
 from masksweep.datasets.task import BOTH, NEITHER, ONLY_A, ONLY_B
-from masksweep.study.settings import DataSettings
 
 IMAGE_TASKS = ["inside_contact", "number_contact", "inside_number"]
 STIMULI = ["balanced", "paper"]
@@ -210,7 +210,7 @@ def test_another_process_draws_the_same_images():
     program = f"""
 import hashlib
 from masksweep.datasets.problems import ProblemSet
-from masksweep.study.settings import DataSettings
+from masksweep.core.settings import DataSettings
 for task in {IMAGE_TASKS}:
     problems = ProblemSet(task, DataSettings(image_size=32, test=5), "base", "test").generate()
     print(hashlib.sha256(b"".join(i.tobytes() for p in problems for i in p.items)).hexdigest())

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from masksweep.cli.preview import preview
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.own import ready_made
 from masksweep.datasets.own.spec import OwnTask
-from masksweep.datasets.preview import preview
 from masksweep.datasets.problems import SETS, ProblemSet
-from masksweep.errors import MasksweepError
-from masksweep.study.settings import DataSettings
 
 TASK = OwnTask(problems="sets", subroutines=["subject", "verb"])
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import masksweep
-from masksweep import user_code
+from masksweep.core import user_code
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.own.spec import OwnTask
 from masksweep.datasets.problems import ProblemSet
-from masksweep.errors import MasksweepError
-from masksweep.study.settings import DataSettings
 
 TASK = OwnTask(python="my_task:Signs")
 DATA = DataSettings(train=40, val=40, test=40, partition_val=40, partition_test=40, image_size=32)
@@ -169,7 +169,7 @@ def test_resolving_twice_gives_one_class(tmp_path):
 
 def test_libraries_are_never_imported_again(tmp_path):
     checkout = Path(masksweep.__file__).parents[1]
-    assert user_code.resolve("masksweep.errors:MasksweepError", checkout) is MasksweepError
+    assert user_code.resolve("masksweep.core.errors:MasksweepError", checkout) is MasksweepError
     assert user_code.resolve("numpy:ndarray", tmp_path) is np.ndarray
     assert user_code.resolve("pathlib:Path", tmp_path) is Path
 

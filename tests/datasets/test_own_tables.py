@@ -12,15 +12,15 @@ import pytest
 from PIL import Image
 from pydantic import ValidationError
 
+from masksweep.cli.preview import preview
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import TaskEntry
 from masksweep.datasets.own import entries, rows, table
 from masksweep.datasets.own.pictures import Picture
 from masksweep.datasets.own.spec import OwnTask
-from masksweep.datasets.preview import preview
 from masksweep.datasets.problems import SETS, ProblemSet
 from masksweep.datasets.task import BOTH, CELLS, NEITHER, ONLY_A, ONLY_B
-from masksweep.errors import MasksweepError
-from masksweep.study.settings import DataSettings
 
 HEADER = ["text", "mood", "past", "author"]
 KEYS = {"file": "t.csv", "input": "text", "subroutines": {"mood": "good", "past": True}}

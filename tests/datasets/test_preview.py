@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from masksweep.datasets.preview import preview
+from masksweep.cli.preview import preview
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.problems import Dataset, ProblemSet
-from masksweep.errors import MasksweepError
-from masksweep.study.settings import DataSettings
 
 FEW = DataSettings(test=1, partition_test=20, image_size=32)
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import TASKS
 from masksweep.datasets.problems import ProblemSet
 from masksweep.datasets.task import BOTH, NEITHER, ONLY_A, ONLY_B
-from masksweep.study.settings import DataSettings
 
 LANGUAGE = [name for name, entry in TASKS.items() if entry.input == "text"]
 DATASETS = ("base", "mask_a", "mask_b", "partition_a", "partition_b")

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.problems import PARTITIONS, Problem, ProblemSet
 from masksweep.datasets.shortcuts import check_shortcuts, cue_accuracy, cues
 from masksweep.datasets.task import BOTH, ONLY_A
-from masksweep.study.settings import DataSettings
 
 SQUARENESS, INK = "squareness of the ink's box", "amount of ink"
 COLOURS, AREA = "count of colours", "area of the ink's box"

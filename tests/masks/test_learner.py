@@ -6,9 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from masksweep.masks.ablation import ablate, keep, random_mask
+from masksweep.masks.ablation import ablate, keep
 from masksweep.masks.learner import MaskLearner
-from masksweep.masks.methods import ContinuousSparsification
+from masksweep.masks.methods.continuous_sparsification import ContinuousSparsification
+from masksweep.masks.random_masks import random_mask
 from masksweep.masks.units import Units
 
 
@@ -50,7 +51,7 @@ def test_a_subnetwork_and_its_ablation_add_up_to_the_model(seed, share):
     weights, fresh = {"w": torch.randn(6, 5), "before": torch.ones(2, 2)}, {"w": torch.randn(6, 5)}
     mask = {"w": torch.rand(6, 5) < share}
     assert torch.equal(keep(weights, mask)["w"] + ablate(weights, mask)["w"], weights["w"])
-    renewed = ablate(weights, mask, fresh)
+    renewed = ablate(weights, mask, "reinitialise", fresh.get)
     assert torch.equal(renewed["w"], ablate(weights, mask)["w"] + keep(fresh, mask)["w"])
     assert renewed.keys() == {"w"}
 

@@ -9,7 +9,9 @@ from torch import nn
 
 from masksweep import Masker, MasksweepError
 from masksweep.masks.learner import MaskLearner
-from masksweep.masks.methods import ContinuousSparsification, HardConcrete, magnitude_mask
+from masksweep.masks.methods.continuous_sparsification import ContinuousSparsification
+from masksweep.masks.methods.hard_concrete import HardConcrete
+from masksweep.masks.methods.magnitude import magnitude_mask
 from masksweep.masks.units import Units
 from masksweep.store.mask_files import read_mask
 from masksweep.store.run_folder import RunFolder

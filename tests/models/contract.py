@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from masksweep.masks.learner import MaskLearner
-from masksweep.masks.methods import ContinuousSparsification
+from masksweep.masks.methods.continuous_sparsification import ContinuousSparsification
 from masksweep.masks.units import Units
-from masksweep.trainables import odd_one_out
+from masksweep.objectives import odd_one_out
 from masksweep.trainables.feed import Feed
 
 

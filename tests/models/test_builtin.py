@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 
+from masksweep.core.errors import MasksweepError
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.problems import ProblemSet
-from masksweep.errors import MasksweepError
 from masksweep.models.catalogue import MODELS
 from masksweep.models.encoder import build
 from masksweep.models.sources import make_source
 from masksweep.store.node_cache import NodeCache
-from masksweep.study.settings import DataSettings
 from tests.models import contract
 
 TASK_FOR = {"text": "subject_verb_plural", "image": "inside_number", "symbol": "planted"}

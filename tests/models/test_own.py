@@ -11,8 +11,8 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import masksweep
-from masksweep import user_code
-from masksweep.errors import MasksweepError
+from masksweep.core import user_code
+from masksweep.core.errors import MasksweepError
 from masksweep.masks.units import units_of
 from masksweep.models.encoder import build
 from masksweep.models.own import OwnModel
@@ -252,6 +252,6 @@ def test_loading_runs_no_code(tmp_path):
     study["models"] = {"name": "m", "huggingface": str(folder)}
     with pytest.raises(MasksweepError, match="comes with code of its own"):
         run_here(study, tmp_path / "b")
-    with pytest.raises(masksweep.MasksweepError, match="not one of masksweep's model families"):
+    with pytest.raises(masksweep.MasksweepError, match="Unknown model family"):
         build({"family": "builtins:print"}, seed=0)
     assert not (tmp_path / "sprung").exists()

@@ -6,14 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.problems import Problem
 from masksweep.datasets.task import BOTH
-from masksweep.errors import MasksweepError
 from masksweep.store.folder import Folder
 from masksweep.store.mask_files import read_mask, write_mask
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.problem_files import ProblemFile, write_problems
 from masksweep.store.run_folder import RunFolder
+from masksweep.study.stored import read_study
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=4)))
@@ -58,7 +59,7 @@ def test_credentials_in_a_uri_are_refused_and_not_repeated(uri):
 def test_a_later_format_is_refused(tmp_path):
     (tmp_path / "masksweep.json").write_text('{"format": 99}')
     with pytest.raises(MasksweepError, match="Upgrade masksweep"):
-        RunFolder(tmp_path).read_study()
+        read_study(RunFolder(tmp_path))
 
 
 def ask(cache, key, builds, essential=False):

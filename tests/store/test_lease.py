@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.store import lease
 from masksweep.store.folder import Folder
 from masksweep.store.lease import Lease, check_shared, is_leased

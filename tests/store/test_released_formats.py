@@ -7,6 +7,8 @@ import masksweep
 from masksweep.analysis import verdicts
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
+from tests import own
+from tests.studies import PLANTED, assert_same_results, run_here
 from tests.sweep.test_study import accuracy
 
 
@@ -26,3 +28,22 @@ def test_format_1_opens_whole(tmp_path):
         assert (
             accuracy(results.ablated(run.id), results, "partition_b", "test") == run.abl_other_acc
         )
+
+
+def test_resuming_format_1_trains_nothing_and_rewrites_no_record(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format_1.zip"), tmp_path)
+    before = masksweep.load(tmp_path)
+    stored = {file: file.read_bytes() for file in tmp_path.glob("[rwmd]*/*")}
+    RunFolder(tmp_path).create()  # all that a migration writes, so it cannot be half done
+    assert_same_results(masksweep.load(tmp_path), before)
+    after = run_here(PLANTED, tmp_path)
+    assert set(after.epochs.id) == set(before.epochs.id)
+    assert set(after.runs.id) >= set(before.runs.id)
+    assert all(file.read_bytes() == content for file, content in stored.items())
+
+
+def test_a_folder_names_no_import_path(tmp_path):
+    run_here(own.write_study(tmp_path), tmp_path / "run")
+    for file in filter(Path.is_file, (tmp_path / "run").rglob("*")):
+        assert b"masksweep.models" not in file.read_bytes()
+        assert b"masksweep.datasets" not in file.read_bytes()

@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.study.document import parse
 from masksweep.study.loading import load_study, parse_overrides
 

@@ -13,8 +13,8 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from ray.cluster_utils import Cluster
 from werkzeug.serving import make_server
 
-from masksweep.sweep.environment import environment
-from masksweep.sweep.local_ray import private_ray
+from masksweep.sweep.ray.environment import environment
+from masksweep.sweep.ray.local_ray import private_ray
 
 SECRET = "a-secret-that-must-not-leak"
 AWS = {

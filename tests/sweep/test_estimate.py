@@ -5,9 +5,9 @@ import re
 import pytest
 
 from masksweep.study.loading import load_study
-from masksweep.sweep.inputs import Inputs
-from masksweep.sweep.pace import Pace, size
-from masksweep.sweep.plan import Forecast
+from masksweep.sweep.engine.timing import Timing, size
+from masksweep.sweep.method.inputs import Inputs
+from masksweep.sweep.method.plan import Forecast
 from tests.studies import PLANTED, changed
 from tests.sweep.processes import finish, start, write_study
 
@@ -19,12 +19,12 @@ def searches(**masks):
 
 
 def test_a_trial_is_expected_to_go_as_fast_as_its_kind():
-    short, long, pace = searches(epochs=100), searches(epochs=1000), Pace()
-    pace.observe(short["all"], 8, size(short["all"]))
-    assert pace.seconds(short["last"]) == pytest.approx(8)  # for want of anything more alike
-    pace.observe(short["last"], 2, size(short["last"]))
-    assert [pace.seconds(short[start]) for start in ("all", "last")] == pytest.approx([8, 2])
-    assert pace.seconds(long["all"]) == pytest.approx(80, rel=0.01)
+    short, long, timing = searches(epochs=100), searches(epochs=1000), Timing()
+    timing.observe(short["all"], 8, size(short["all"]))
+    assert timing.seconds(short["last"]) == pytest.approx(8)  # for want of anything more alike
+    timing.observe(short["last"], 2, size(short["last"]))
+    assert [timing.seconds(short[start]) for start in ("all", "last")] == pytest.approx([8, 2])
+    assert timing.seconds(long["all"]) == pytest.approx(80, rel=0.01)
 
 
 def test_plan_estimates_time_and_memory_and_writes_nothing(tmp_path):

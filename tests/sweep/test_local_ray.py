@@ -65,7 +65,7 @@ def test_it_stays_on_loopback_and_survives_ctrl_c_and_kill(undisturbed, tmp_path
 def test_python_runs_it_twice_and_in_the_callers_ray(tmp_path):
     script = f"""
 import os, ray, masksweep
-from masksweep.sweep.local_ray import local_ray
+from masksweep.sweep.ray.local_ray import local_ray
 study, before = {LANGUAGE!r}, dict(os.environ)
 try:
     masksweep.run(study, "refused", overrides={{"resources.cpus_per_trial": 9999}})

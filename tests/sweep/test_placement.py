@@ -6,10 +6,10 @@ import pytest
 import ray
 import yaml
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.study.loading import load_study
-from masksweep.sweep import cluster
-from masksweep.sweep.placement import NodeShape, Placement
+from masksweep.sweep.ray import cluster
+from masksweep.sweep.ray.placement import NodeShape, Placement
 
 CLUSTER_FILE = Path(__file__).parents[2] / "cluster.yaml"
 LAPTOP, SERVER, GPU = NodeShape(8, 0, 16), NodeShape(64, 0, 128), NodeShape(16, 2, 64)

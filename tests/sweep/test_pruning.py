@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.pruning import CURVES, replay
-from masksweep.sweep.pruning import reason_to_prune
+from masksweep.sweep.method.pruning import reason_to_prune
 
 
 def history(hard, soft=None, loss=None, kept=None):

@@ -5,12 +5,12 @@ import random
 
 import pytest
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 from masksweep.store.records import Record
 from masksweep.study.loading import load_study
-from masksweep.sweep import search
-from masksweep.sweep.inputs import Inputs
-from masksweep.sweep.plan import Plan
+from masksweep.sweep.method import search
+from masksweep.sweep.method.inputs import Inputs
+from masksweep.sweep.method.plan import Plan
 from tests.studies import LANGUAGE, PLANTED, assert_same_results, changed, run_here
 
 PENALTY = {"low": 1e-7, "high": 1e-1, "log": True}
@@ -19,7 +19,7 @@ RANGED = changed(PLANTED, masks={"penalty": PENALTY, "trials": 6}, controls=[])
 
 def landscape(request):
     """The score rises with the penalty, until at 1e-3 the subnetwork fails."""
-    if request.stage != "search":
+    if request.step != "search":
         return Record("finished", metrics={"val_acc": 1, "val_loss": 0, "subroutine_acc": 1})
     power = math.log10(request.work.penalty)
     metrics = {"subroutine_acc": min(1, 0.9 - (power + 3) / 4), "kept_weights": 1}
@@ -40,7 +40,7 @@ def tried(order=0, **masks):
         plan.answer(request, landscape(request))
     searches = {}
     for request in plan.requests:
-        if request.stage == "search":
+        if request.step == "search":
             key = request.labels["base_model"], request.labels["subroutine"]
             searches.setdefault(key, []).append(request.work.penalty)
     return searches

@@ -7,19 +7,18 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 import masksweep
-from masksweep.analysis import estimate_effects, pool_tasks, select_configurations, verdicts
+from masksweep.analysis import pool_tasks, select_configurations, verdicts
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.problems import ProblemSet
-from masksweep.errors import MasksweepError
+from masksweep.objectives import odd_one_out
 from masksweep.store.mask_files import read_mask
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
 from masksweep.sweep import driver
-from masksweep.trainables import odd_one_out
 from masksweep.trainables.mask import MaskTrainer
 from tests.studies import LANGUAGE, PLANTED, VISION, assert_same_results, changed, run_here
 
@@ -50,7 +49,12 @@ def test_a_study_has_every_stage(finished):
 def test_the_tables_agree_with_the_analysis_package(finished):
     candidates, runs = finished.candidates, finished.runs
     assert set(select_configurations(candidates).id) == set(candidates.id[candidates.selected])
-    pd.testing.assert_frame_equal(estimate_effects(runs), finished.effects, check_dtype=False)
+    effects = finished.effects.set_index(["effect", "subroutine"]).estimate
+    means = runs.groupby(["control", "subroutine"]).delta_abl.mean()
+    assert effects["ablation"].to_dict() == pytest.approx(means["trained"].to_dict())
+    assert effects["random_minus_trained_ablation"].to_dict() == pytest.approx(
+        (means["random"] - means["trained"]).to_dict()
+    )
     settings = ["subroutine", "lr", "mask_init", "mask_start", "penalty"]
     assert len(runs.merge(candidates[candidates.selected], on=settings)) == len(runs)
     clamped = runs[["abl_target_acc", "abl_other_acc"]].clip(0.25, 1)

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from masksweep.trainables import odd_one_out
+from masksweep.objectives import odd_one_out
 
 
 @given(seed=st.integers(0, 999))

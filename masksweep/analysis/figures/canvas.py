@@ -14,9 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from masksweep.analysis import tables
-from masksweep.analysis.selection import CHANCE, numbers
+from masksweep.analysis.selection import numbers
 from masksweep.analysis.wording import listed
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
+from masksweep.objectives.odd_one_out import CHANCE
 from masksweep.results import Results
 
 WIDTH = 7.0

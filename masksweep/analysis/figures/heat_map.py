@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import INK, WIDTH, Experiment, plain
-from masksweep.analysis.selection import CHANCE, numbers
+from masksweep.analysis.selection import numbers
 from masksweep.analysis.tables import outcomes, rows_where
 from masksweep.analysis.wording import MINUS
+from masksweep.objectives.odd_one_out import CHANCE
 
 MAX_LEVELS, MAX_ROWS = 8, 36
 STARTS = ["all", "last_two", "last"]

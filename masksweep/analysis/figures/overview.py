@@ -10,7 +10,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from masksweep.analysis import tables
-from masksweep.analysis.cost import STAGES, compute_spent
+from masksweep.analysis.cost import PHASES, compute_spent
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import BLUE, CONTROL_COLOURS, GREEN, GREY, RED, SKY, plain
 from masksweep.analysis.pretraining import PAIR, compare_pretraining
@@ -19,7 +19,7 @@ from masksweep.analysis.tables import CONTROL_NAMES, rows_where
 from masksweep.analysis.wording import time_unit
 from masksweep.results import Results
 
-_STAGE_COLOURS = dict(zip(STAGES, [GREEN, SKY, BLUE, canvas.ORANGE], strict=True))
+_STAGE_COLOURS = dict(zip(PHASES, [GREEN, SKY, BLUE, canvas.ORANGE], strict=True))
 _SAVED: dict[str, Any] = {
     "facecolor": "white",
     "edgecolor": GREY,
@@ -81,9 +81,9 @@ def compute(results: Results) -> Figure:
     saved is an estimate: each skipped epoch at its own candidate's mean training time."""
     spent = compute_spent(results)
     labels = [_label(task, model) for task, model in zip(spent.task, spent.model, strict=True)]
-    longest = spent[[*STAGES, "saved"]].sum(axis=1).to_numpy(float).max(initial=0)
+    longest = spent[[*PHASES, "saved"]].sum(axis=1).to_numpy(float).max(initial=0)
     unit, seconds = time_unit(longest)
-    stages = [stage for stage in STAGES if spent[stage].sum() > 0]
+    phases = [phase for phase in PHASES if spent[phase].sum() > 0]
     with canvas.style():
         figure, row = canvas.panels(
             "Compute spent, and saved by pruning",
@@ -94,7 +94,7 @@ def compute(results: Results) -> Figure:
             gap=0.4,
         )
         looks: dict[str, dict[str, Any]] = {
-            stage: {"facecolor": _STAGE_COLOURS[stage]} for stage in stages
+            phase: {"facecolor": _STAGE_COLOURS[phase]} for phase in phases
         }
         looks["saved"] = _SAVED
         _draw_stack(row[0], spent[list(looks)] / seconds, list(looks.values()))
@@ -103,7 +103,7 @@ def compute(results: Results) -> Figure:
         row[1].set_xlabel("epochs")
         canvas.note_if_empty(row[1], spent[spent.epochs_run > 0], "no mask was trained")
         canvas.name_rows(row, labels)
-        keys = [Patch(label=stage.replace("_", " "), **looks[stage]) for stage in stages]
+        keys = [Patch(label=phase.replace("_", " "), **looks[phase]) for phase in phases]
         canvas.legend(figure, [*keys, Patch(label="saved by pruning", **_SAVED)])
     return figure
 

@@ -14,7 +14,7 @@ from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import BLUE, GREY, INK, RED, Experiment, plain
 from masksweep.analysis.selection import numbers
 from masksweep.analysis.wording import number
-from masksweep.study.settings import Range
+from masksweep.core.settings import Range
 
 MAX_LEVELS = 6  # a list with more values is drawn to scale, as its labels would collide
 MAX_POWERS = 4  # ticks on a log scale

@@ -6,12 +6,12 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.images.chance import pick, uniform
 from masksweep.datasets.images.colours import any_colours, contrasting_colours, paint
 from masksweep.datasets.images.layout import NoRoomError, scatter
 from masksweep.datasets.images.shapes import FIRST_INK, Figure, blobs
 from masksweep.datasets.task import BOTH, NEITHER, ONLY_A, ONLY_B, Cell, Item, Split
-from masksweep.study.settings import DataSettings
 
 Content = TypeVar("Content")
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.images.base import ImageTask, large_and_small, paper_share
 from masksweep.datasets.images.chance import choose, log_uniform
 from masksweep.datasets.images.layout import nest, pack, scatter
 from masksweep.datasets.images.shapes import Figure, coloured
 from masksweep.datasets.task import Cell
-from masksweep.study.settings import DataSettings
 
 # More pairs are drawn smaller. An exponent of 1 would even out the ink, and 0.5 the box's area.
 _SHRINK_WITH_COUNT = 0.8

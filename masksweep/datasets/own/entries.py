@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any, Protocol
 
+from masksweep.core.errors import MasksweepError
+from masksweep.core.identity import fingerprint
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import Input, TaskEntry
 from masksweep.datasets.own.python_task import PythonSource
 from masksweep.datasets.own.ready_made import ReadyMade
@@ -10,9 +13,6 @@ from masksweep.datasets.own.spec import OwnTask
 from masksweep.datasets.own.table import Table
 from masksweep.datasets.problems import Supplier
 from masksweep.datasets.task import Task
-from masksweep.errors import MasksweepError
-from masksweep.identity import fingerprint
-from masksweep.study.settings import DataSettings
 
 _KEPT_SOURCES = 8
 
@@ -56,7 +56,7 @@ def describe(keys: dict[str, Any], root: Path) -> TaskEntry:
     return TaskEntry(
         source.input,
         source.subroutines,
-        f"{__name__}:{build.__name__}",
+        "own",
         # The order of the subroutines is given apart, as JSON may sort a mapping.
         {
             "keys": keys,

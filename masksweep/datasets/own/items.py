@@ -4,8 +4,8 @@ import hashlib
 import reprlib
 import unicodedata
 
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.task import Item, Split
-from masksweep.errors import MasksweepError
 
 MAX_CHARACTERS = 100_000
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.own.items import folded, quote
-from masksweep.errors import MasksweepError
 
 # YAML reads `yes` and `on` as true. Single letters stay apart: "f" and "n" may be two genders.
 _SYNONYMS = {

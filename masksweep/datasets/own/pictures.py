@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from masksweep.errors import MasksweepError
+from masksweep.core.errors import MasksweepError
 
 MAX_PIXELS = 80_000_000
 MAX_BYTES = 256_000_000

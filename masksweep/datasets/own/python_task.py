@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from masksweep import user_code
+from masksweep.core import user_code
+from masksweep.core.errors import MasksweepError
+from masksweep.core.identity import fingerprint
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import Input
 from masksweep.datasets.own.items import SplitGuard, check_odd_one, identity, quote, text_fault
 from masksweep.datasets.own.pictures import square
 from masksweep.datasets.problems import SETS, Dataset, Problem, ProblemSet, compose
 from masksweep.datasets.task import CELLS, NEITHER, Cell, Item, Split
-from masksweep.errors import MasksweepError
-from masksweep.identity import fingerprint
-from masksweep.study.settings import DataSettings
 
 _TRIAL_PROBLEMS = 25  # of each set, drawn on reading
 _DECLARATIONS = {

@@ -7,6 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from masksweep.core.errors import MasksweepError
+from masksweep.core.identity import fingerprint
+from masksweep.core.settings import MAX_PROBLEMS, DataSettings
 from masksweep.datasets.catalogue import Input
 from masksweep.datasets.own.items import SplitGuard, check_odd_one, identity, quote, text_fault
 from masksweep.datasets.own.pictures import ENDINGS, Picture, square, upright_rgb
@@ -21,9 +24,6 @@ from masksweep.datasets.problems import (
     known_cells,
 )
 from masksweep.datasets.task import Split
-from masksweep.errors import MasksweepError
-from masksweep.identity import fingerprint
-from masksweep.study.settings import MAX_PROBLEMS, DataSettings
 
 _SIDE, _BORDER = 128, 4
 _FRAME = _SIDE + 2 * _BORDER

@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.datasets.own.items import folded, quote
-from masksweep.errors import MasksweepError, suggestion
 
 MAX_BYTES = 256_000_000
 MAX_ROWS = 1_000_000

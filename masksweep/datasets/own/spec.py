@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
+from masksweep.core.settings import Section, Text, is_relative
 from masksweep.datasets.catalogue import TaskEntry
-from masksweep.study.settings import Section, Text, is_relative
 
 RuleValue = bool | int | float | str
 

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from masksweep.core.errors import MasksweepError
+from masksweep.core.identity import fingerprint
+from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import Input
 from masksweep.datasets.own import splitting
 from masksweep.datasets.own.items import folded, quote, text_fault
@@ -16,9 +19,6 @@ from masksweep.datasets.own.pictures import ENDINGS, Picture
 from masksweep.datasets.own.rows import read_rows
 from masksweep.datasets.own.spec import OwnTask
 from masksweep.datasets.task import CELLS, NEITHER, Cell, Item, Split
-from masksweep.errors import MasksweepError
-from masksweep.identity import fingerprint
-from masksweep.study.settings import DataSettings
 
 MIN_PER_CELL = 20  # of which 15% is the three that validation and test each need
 _IMAGE_CACHE_BYTES = 500_000_000

@@ -1,0 +1,86 @@
+"""What `plan` prints."""
+
+import os
+
+from masksweep.analysis.wording import duration
+from masksweep.cli.display import plain_console, plain_table
+from masksweep.datasets.problems import ProblemSet
+from masksweep.store.run_folder import RunFolder
+from masksweep.study.resolved import Study
+from masksweep.sweep.method.inputs import Inputs, source_of
+from masksweep.sweep.method.plan import Forecast
+from masksweep.sweep.method.request import Request
+from masksweep.sweep.method.steps import STEPS
+
+
+def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
+    folder = RunFolder(out)
+    exists = folder.exists()
+    inputs = Inputs(folder if exists else None)
+    forecast = Forecast.of(study, inputs, folder.read_records() if exists else {})
+    console = plain_console()
+    console.print(f"{study.name}: the study is valid. Its run folder is {folder.location}")
+    for experiment in study.experiments:
+        masks = experiment.masks
+        console.print(
+            f"  {experiment.task} with {experiment.model}: {len(experiment.base.seeds)} base "
+            f"models, {masks.trial_count} candidates per search, {masks.repeats} repeats"
+        )
+    table, totals = plain_table("step", "trials", "done", "to do"), [0, 0, 0]
+    for step in STEPS:
+        done, to_do = len(forecast.done.get(step, ())), len(forecast.to_do.get(step, ()))
+        if done + to_do:
+            counts = [done + to_do, done, to_do]
+            table.add_row(step, *(f"{count:,}" for count in counts))
+            totals = [total + count for total, count in zip(totals, counts, strict=True)]
+    table.add_section()
+    table.add_row("all", *(f"{count:,}" for count in totals))
+    console.print(table)
+    requests = [r for part in (forecast.done, forecast.to_do) for rs in part.values() for r in rs]
+    size = sum(_stored_bytes(request, inputs) for request in requests) + _input_bytes(inputs)
+    console.print(
+        f"Disk: about {_amount(size)} in all. These figures suppose that every gate is passed."
+    )
+    for name in {e.model for e in study.experiments if not inputs.entry(source_of(e)).parameters}:
+        console.print(f"They leave out the weights of {name}, which has not been fetched yet.")
+    if timed:
+        _print_estimate(study, [r for step in forecast.to_do.values() for r in step], inputs)
+
+
+def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
+    from masksweep.sweep.estimate import estimate  # it starts Ray
+
+    console = plain_console()
+    console.print("\nTiming a few steps of each kind of training on this machine.")
+    found = estimate(study, to_do)
+    console.print(
+        f"Time: about {duration(found.seconds)} with {found.workers} trials at once, or "
+        f"{duration(found.worker_seconds)} of one worker. Early stopping and pruning shorten it."
+    )
+    sets = [r for r in inputs.asked.values() if isinstance(r, ProblemSet) and r.has_images]
+    images = sum(len(each) * 4 * 3 * each.data.image_size**2 for each in sets)
+    parts = [f"{_amount(found.worker_bytes)} for each worker"]
+    parts += [f"{_amount(found.gpu_bytes)} of its GPU"] if found.gpu_bytes else []
+    parts += [f"up to {_amount(images)} of images that they share"] if images else []
+    console.print(f"Memory: about {', and '.join(parts)}. Cached prefixes come on top.")
+
+
+def _amount(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):,.0f} MB"
+
+
+def _stored_bytes(request: Request, inputs: Inputs) -> float:
+    model, record = inputs.entry(source_of(request.experiment)), 4000 + 200 * request.epochs
+    if STEPS[request.step].stores == "weights":
+        return record + 4 * model.parameters
+    return record + (model.maskable / 8 if STEPS[request.step].stores else 0)
+
+
+def _input_bytes(inputs: Inputs) -> float:
+    total = 0.0
+    for recipe in inputs.asked.values():
+        if isinstance(recipe, ProblemSet):
+            total += len(recipe) * (30 * recipe.data.image_size if recipe.has_images else 50)
+        elif recipe.entry.has_weights:
+            total += 4 * inputs.entry(recipe).parameters
+    return total

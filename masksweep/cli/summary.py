@@ -1,0 +1,110 @@
+"""What `run` and `status` print."""
+
+import math
+import time
+
+import pandas as pd
+
+from masksweep.analysis.selection import select_configurations
+from masksweep.analysis.verdict import verdicts
+from masksweep.analysis.wording import duration
+from masksweep.cli.display import board, headline, plain_console, plain_table
+from masksweep.masks.settings import COLUMN_OF_AXIS
+from masksweep.results import Results
+from masksweep.store.run_folder import RunFolder
+
+_FAILURES_SHOWN = 10
+_AXES = {column: key for key, column in COLUMN_OF_AXIS.items()}
+
+
+def print_answer(results: Results, page: str | None) -> None:
+    console, answers = plain_console(), verdicts(results)
+    for (task, model), rows in answers.groupby(["task", "model"], sort=False):
+        table = plain_table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
+        for row in rows.itertuples():
+            controls = {
+                "network": row.random_network_delta_abl,
+                "mask": row.random_mask_delta_abl,
+                "complement": row.complement_mask_delta_abl,
+            }
+            table.add_row(
+                row.subroutine,
+                row.verdict + (" (provisional)" if row.provisional else ""),
+                str(row.base_models),
+                _interval(row.delta_sub, row.delta_sub_low, row.delta_sub_high),
+                _interval(row.delta_abl, row.delta_abl_low, row.delta_abl_high),
+                "\n".join(f"{k} {v:+.2f}" for k, v in controls.items() if not math.isnan(v)),
+            )
+        console.print(f"\n{task} with {model}", style="bold")
+        console.print(table)
+        for row in rows.itertuples():
+            console.print(f"{row.subroutine}: {row.explanation}")
+    if answers.base_models.any():
+        console.print(
+            "\nMeans on test data, with 95% intervals. The controls are delta_abl for a random "
+            "network, a random mask and, if asked for, one from the subnetwork's complement."
+        )
+    if not answers.base_models.all():
+        console.print(f"\n{_what_to_try(results)}")
+    assert results.progress is not None and results.location is not None
+    _print_failures(results.progress.failures)
+    console.print(f"\nThis run carried out {results.progress.trained:,} trials.")
+    if page:
+        console.print(f"Report: {page}")
+    console.print(f"Tables: {RunFolder(results.location).address('tables')}")
+
+
+def _what_to_try(results: Results) -> str:
+    if not results.base_models.selected.any():
+        return "No base model passed. Try more base.epochs, other values of base.lr, or more data."
+    return (
+        "Where no base model passed, try more base.epochs or other values of base.lr. Where no "
+        "candidate passed, try more masks.epochs, a lower masks.penalty or a higher masks.init."
+    )
+
+
+def print_status(results: Results) -> None:
+    console, progress = plain_console(), results.progress
+    assert progress is not None and results.study is not None
+    age = duration(max(time.time() - progress.updated, 0))
+    console.print(f"{results.study.name} is {progress.state}: {headline(progress)} ({age} ago)")
+    console.print(board(progress, bars=console.is_terminal))
+    if progress.state == "stopped":
+        console.print("Run the same command again to finish it.")
+    if len(results.candidates):
+        counts = results.candidates.status.value_counts()
+        console.print("\nCandidates: " + ", ".join(f"{n:,} {name}" for name, n in counts.items()))
+        _print_leaders(results.candidates)
+    _print_failures(progress.failures)
+
+
+def _print_leaders(candidates: pd.DataFrame) -> None:
+    console = plain_console()
+    for (task, model), rows in select_configurations(candidates).groupby(["task", "model"]):
+        axes = [axis for axis in _AXES if rows[axis].notna().any()]
+        table = plain_table(
+            "seed", "subroutine", *map(_AXES.__getitem__, axes), "accuracy", "score"
+        )
+        for row in rows.itertuples():
+            settings = [getattr(row, axis) for axis in axes]
+            table.add_row(
+                *(str(row.base_model), row.subroutine),
+                *(value if isinstance(value, str) else f"{value:.3g}" for value in settings),
+                *(f"{row.subroutine_acc:.3f}", f"{row.score:+.3f}"),
+            )
+        console.print(f"\nLeaders on validation data, for {task} with {model}")
+        console.print(table)
+
+
+def _print_failures(failures: dict[str, str]) -> None:
+    if failures:
+        console = plain_console()
+        console.print(f"\nFailed trials: {len(failures):,}. The same command tries them again.")
+        for label, error in list(failures.items())[:_FAILURES_SHOWN]:
+            console.print(f"  {label}: {error}")
+
+
+def _interval(estimate: float, low: float, high: float) -> str:
+    if math.isnan(estimate):
+        return ""
+    return f"{estimate:+.2f}" + ("" if math.isnan(low) else f"\n[{low:+.2f}, {high:+.2f}]")

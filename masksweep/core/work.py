@@ -1,0 +1,107 @@
+"""Pieces of work. Each holds everything that determines its result, and nothing else.
+
+Data and starting weights appear as digests of their content, and parents as their ids.
+"""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar
+
+from masksweep.core.identity import fingerprint
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    version: ClassVar[int] = 1  # raise it for a kind of work when a fix changes its results
+
+    weights: str  # the file with the architecture, and the weights to start from
+    objective: str = "odd_one_out"
+
+    def describe(self) -> dict[str, Any]:
+        """Its fields. One at its default is left out, so that a new field changes no id."""
+        values = ((field, getattr(self, field.name)) for field in fields(self))
+        return {field.name: value for field, value in values if value != field.default}
+
+    @cached_property
+    def id(self) -> str:
+        return fingerprint(type(self).__name__, self.version, self.describe())
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingWork(Work):
+    seed: int
+    lr: float
+    batch_size: int
+    epochs: int
+    precision: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainWork(TrainingWork):
+    train: list[str]
+    val: list[str]
+    temperature: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseWork(TrainingWork):
+    train: str
+    val: str
+    patience: int
+    measure: dict[str, str]  # an accuracy's name, and the problems that it is measured on
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskingWork(Work):
+    """Work that ends in a mask, and measures it."""
+
+    sparse_mask: str | None  # fixed into the weights beforehand
+    start: int
+    unit: str
+    measure: dict[str, str]  # with the subnetwork
+    measure_ablated: dict[str, str]  # with its weights set to zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaskWork(TrainingWork, MaskingWork):
+    method: str
+    train: str
+    val: str
+    init: float
+    penalty: float
+    final_temperature: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class MagnitudeWork(MaskingWork):
+    method: str = "magnitude"  # or any other that is not learned
+    keep: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomNetworkWork(Work):
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomMaskWork(MaskingWork):
+    mask: str  # the one that it matches in size
+    avoids_mask: bool
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationWork(Work):
+    """Measures a stored mask under an ablation. It trains nothing."""
+
+    sparse_mask: str | None
+    start: int
+    mask: str
+    ablation: str
+    measure: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverlapWork(Work):
+    sparse_mask: str | None
+    masks: list[list[str]]  # each subroutine's repeats

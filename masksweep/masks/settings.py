@@ -1,0 +1,64 @@
+"""The `masks` section of a study file. Its defaults are the paper's."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from masksweep.core.settings import (
+    Accuracy,
+    Axis,
+    Count,
+    Epochs,
+    ListOrRange,
+    NonNegative,
+    Positive,
+    Range,
+    Real,
+    SearchSettings,
+    Start,
+    Whole,
+    one_of,
+)
+from masksweep.masks.ablation import ABLATIONS
+from masksweep.masks.methods import METHODS
+
+Unit = Literal["weight", "neuron", "head"]
+
+
+class MaskSettings(SearchSettings):
+    method: Annotated[str, one_of(METHODS)] = "continuous_sparsification"
+    unit: Unit = "weight"
+    lr: ListOrRange[Positive, Range[Positive]] = [0.01, 0.0001]
+    init: ListOrRange[Real, Range[Real]] = [0.1, 0.05, 0.0, -0.05]
+    start: Axis[Start] = ["all", "last_two", "last"]
+    penalty: ListOrRange[NonNegative, Range[NonNegative]] = [1e-8]
+    keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
+    epochs: Epochs = 90
+    batch_size: Count = 64
+    final_temperature: Annotated[Real, Field(ge=1)] = 200.0
+    gate: Accuracy = 0.9
+    early_pruning: bool = True
+    repeats: Annotated[Whole, Field(ge=1, le=100)] = 3
+    ablation: Annotated[str, one_of(ABLATIONS)] = "zero"
+
+    @property
+    def refused(self) -> set[str]:
+        """The settings that a study may not give with this method."""
+        return {"keep"} if METHODS[self.method].is_learned else {"lr", "init", "penalty", "repeats"}
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        # Starts vary slowest, so that candidates which share a cached prefix run together.
+        keys = (
+            key for key in ("start", "lr", "init", "penalty", "keep") if key not in self.refused
+        )
+        return {COLUMN_OF_AXIS[key]: getattr(self, key) for key in keys}
+
+
+COLUMN_OF_AXIS = {
+    "lr": "lr",
+    "init": "mask_init",
+    "start": "mask_start",
+    "penalty": "penalty",
+    "keep": "keep",
+}

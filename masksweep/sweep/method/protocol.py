@@ -1,0 +1,330 @@
+"""The method's steps for one experiment, in order.
+
+Each method that yields is a branch. It yields the requests that it must wait for, and resumes
+once they have records. `fork` starts another branch beside it.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from masksweep.analysis.selection import select_configurations
+from masksweep.core.identity import derive_seed
+from masksweep.core.work import (
+    BaseWork,
+    EvaluationWork,
+    MagnitudeWork,
+    MaskingWork,
+    MaskWork,
+    OverlapWork,
+    PretrainWork,
+    RandomMaskWork,
+    RandomNetworkWork,
+    Work,
+)
+from masksweep.datasets.problems import PARTITIONS, Dataset, ProblemSet, Subroutine, subroutines_of
+from masksweep.datasets.task import Split
+from masksweep.masks.methods import METHODS
+from masksweep.study.resolved import Experiment
+from masksweep.sweep.method.inputs import Inputs, source_of
+from masksweep.sweep.method.request import Request
+from masksweep.sweep.method.search import Settings, search
+
+Branch = Generator[list[Request], None, None]
+
+
+@dataclass(frozen=True)
+class Network:
+    """What masks are trained on."""
+
+    seed: int
+    weights: str
+    sparse_mask: str | None = None
+
+
+class Protocol:
+    """Trains base models, searches each for masks, and runs the winners and their controls."""
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        controls: list[str],
+        inputs: Inputs,
+        fork: Callable[[Branch], None],
+    ) -> None:
+        self.experiment, self.controls, self.inputs, self.fork = experiment, controls, inputs, fork
+        source = source_of(experiment, experiment.base.seeds[0])
+        self.source = inputs.digest(source)
+        self.starts = inputs.entry(source).start_stages(experiment.masks.start)
+        self.subroutines = subroutines_of(experiment.subroutines)
+        self._digests: dict[tuple[Dataset, Split], str] = {}
+
+    def run(self) -> Branch:
+        base, pretrained = self.experiment.base, None
+        if self.experiment.model_entry.simclr:
+            yield [pretraining := self._pretraining()]
+            if not pretraining.finished:
+                return
+            pretrained = pretraining.work.id
+        seeds = list(base.seeds)
+        if base.has_range or base.trial_count > 1:
+            make = partial(self._base, pretrained, seeds.pop(0))
+            tried = yield from search(
+                base.axes, base, self._seed("base search"), make, self._measured
+            )
+            if not (finished := [request for request in tried if request.finished]):
+                return
+            best = min(finished, key=lambda r: (-r.objective, *r.labels.values()))
+            settings = {name: best.labels[name] for name in base.axes}
+            self.fork(self._study_base_model(best))
+        else:
+            settings = {name: value for name, [value] in base.axes.items()}
+        for seed in seeds:
+            self.fork(self._study_base_model(self._base(pretrained, seed, settings)))
+
+    def _study_base_model(self, base: Request) -> Branch:
+        if base.record is None:
+            yield [base]
+        if not base.passed:
+            return
+        network = Network(base.labels["base_model"], base.work.id)
+        if self.experiment.base.sparsify:
+            make = partial(self._sparse, network)
+            tried = yield from self._search(["all"], make, "sparsify", network.seed)
+            if not (passed := [request for request in tried if request.passed]):
+                return
+            base = min(
+                passed, key=lambda r: (-r.objective, r.metrics["kept_weights"], *r.labels.values())
+            )
+            network = Network(network.seed, network.weights, base.work.id)
+        base.selected = True
+        repeats: dict[Subroutine, list[Request]] = {}
+        for subroutine in self.subroutines:
+            self.fork(self._study_subroutine(network, subroutine, repeats))
+
+    def _study_subroutine(
+        self, network: Network, subroutine: Subroutine, repeats: dict[Subroutine, list[Request]]
+    ) -> Branch:
+        make = partial(self._mask, "search", network, subroutine)
+        tried = yield from self._search(
+            list(self.starts), make, "search", network.seed, subroutine.number
+        )
+        runs = []
+        if winner := _winner(tried):
+            winner.selected = True
+            settings = {name: winner.labels[name] for name in self.experiment.masks.axes}
+            runs = self._repeats("repeat", network, subroutine, settings)
+            if "random_network" in self.controls:
+                self.fork(self._control_with_random_network(network.seed, subroutine, settings))
+            yield from self._measured(runs)
+        repeats[subroutine] = [run for run in runs if run.finished]
+        last = [
+            self._random_mask(control, run)
+            for control in self.controls
+            if control != "random_network"
+            for run in repeats[subroutine]
+        ]
+        if len(repeats) == len(self.subroutines) and any(repeats.values()):  # all are done
+            last.append(self._overlap(network, [repeats[each] for each in self.subroutines]))
+        yield from self._measured(last)
+
+    def _control_with_random_network(
+        self, seed: int, subroutine: Subroutine, settings: Settings
+    ) -> Branch:
+        work = RandomNetworkWork(weights=self.source, seed=self._seed("random_network", seed))
+        yield [request := Request("random_network", self.experiment, work, {"base_model": seed})]
+        if request.finished:
+            untrained = Network(seed, work.id)
+            yield from self._measured(
+                self._repeats("random_repeat", untrained, subroutine, settings)
+            )
+
+    def _measured(self, requests: list[Request]) -> Branch:
+        """Wait for these, and then measure the study's ablation where a record lacks it."""
+        yield requests
+        for request in requests:
+            work = request.work
+            if not (request.finished and isinstance(work, MaskingWork)):
+                continue
+            if work.measure_ablated.keys() - request.metrics.keys():
+                evaluation = EvaluationWork(
+                    **_shared(work, "weights", "objective", "sparse_mask", "start"),
+                    mask=work.id,
+                    ablation=self.experiment.masks.ablation,
+                    measure=work.measure_ablated,
+                )
+                request.evaluation = Request(
+                    "evaluation", self.experiment, evaluation, request.labels
+                )
+        yield [request.evaluation for request in requests if request.evaluation]
+
+    def _search(
+        self, starts: list[str], make: Callable[[Settings], Request], *purpose: object
+    ) -> Generator[list[Request], None, list[Request]]:
+        masks = self.experiment.masks
+        return search(
+            masks.axes | {"mask_start": starts},
+            masks,
+            self._seed("sampler", *purpose),
+            make,
+            self._measured,
+        )
+
+    def _pretraining(self) -> Request:
+        settings, data = self.experiment.pretrain, self.experiment.data
+        tasks = ["inside_contact", "inside_number", "number_contact"]  # the paper's
+        work = PretrainWork(
+            weights=self.source,
+            train=[self.inputs.digest(ProblemSet(task, data, "base", "train")) for task in tasks],
+            val=[self.inputs.digest(ProblemSet(task, data, "base", "val")) for task in tasks],
+            precision=self.experiment.precision,
+            **settings.model_dump(),
+        )
+        return Request("pretrain", self.experiment, work)
+
+    def _base(self, pretrained: str | None, seed: int, settings: Settings) -> Request:
+        work = BaseWork(
+            weights=pretrained or self.inputs.digest(source_of(self.experiment, seed)),
+            objective=self.experiment.task_entry.objective,
+            precision=self.experiment.precision,
+            seed=self._seed("base", seed),
+            train=self._data("base", "train"),
+            val=self._data("base", "val"),
+            epochs=self.experiment.base.epochs,
+            patience=self.experiment.base.patience,
+            measure=self._base_measures(),
+            **settings,
+        )
+        return Request("base", self.experiment, work, {"base_model": seed, **settings})
+
+    def _base_measures(self) -> dict[str, str]:
+        splits: tuple[Split, ...] = ("val", "test")
+        return {"test_acc": self._data("base", "test")} | {
+            f"{name}_{split}_acc": self._data(name, split)
+            for name in PARTITIONS
+            for split in splits
+        }
+
+    def _sparse(self, network: Network, settings: Settings) -> Request:
+        measure = {"val_acc": self._data("base", "val"), **self._base_measures()}
+        seed = self._seed("sparsify", network.seed)
+        work = self._mask_work(network, "base", settings, seed, measure, {})
+        labels = {
+            "base_model": network.seed,
+            **settings,
+            "batch_size": self.experiment.masks.batch_size,
+        }
+        return Request("sparsify", self.experiment, work, labels)
+
+    def _repeats(
+        self, step: str, network: Network, subroutine: Subroutine, settings: Settings
+    ) -> list[Request]:
+        control = "trained" if step == "repeat" else "random"
+        return [
+            self._mask(
+                step, network, subroutine, {**settings, "control": control, "repeat": repeat}
+            )
+            for repeat in range(self.experiment.masks.repeats)
+        ]
+
+    def _mask(
+        self, step: str, network: Network, subroutine: Subroutine, settings: Settings
+    ) -> Request:
+        split: Split = "val" if step == "search" else "test"
+        target, other = self._data(subroutine.target, split), self._data(subroutine.other, split)
+        work = self._mask_work(
+            network,
+            subroutine.mask_task,
+            settings,
+            self._seed(step, network.seed, subroutine.number, settings.get("repeat")),
+            {
+                "subroutine_acc": self._data(subroutine.mask_task, split),
+                "sub_target_acc": target,
+                "sub_other_acc": other,
+            },
+            {"abl_target_acc": target, "abl_other_acc": other},
+        )
+        labels = {"base_model": network.seed, "subroutine": subroutine.name}
+        return Request(step, self.experiment, work, labels | settings)
+
+    def _mask_work(
+        self,
+        network: Network,
+        dataset: Dataset,
+        settings: Settings,
+        seed: int,
+        measure: dict[str, str],
+        measure_ablated: dict[str, str],
+    ) -> MaskingWork:
+        masks = self.experiment.masks
+        where: Settings = {
+            "weights": network.weights,
+            "sparse_mask": network.sparse_mask,
+            "start": self.starts.get(settings["mask_start"], 0),  # `sparsify` always masks all
+            "objective": self.experiment.task_entry.objective,
+            "unit": masks.unit,
+            "measure": measure,
+            "measure_ablated": measure_ablated,
+        }
+        if not METHODS[masks.method].is_learned:
+            return MagnitudeWork(**where, method=masks.method, keep=settings["keep"])
+        return MaskWork(
+            **where,
+            method=masks.method,
+            seed=seed,
+            train=self._data(dataset, "train"),
+            val=self._data(dataset, "val"),
+            lr=settings["lr"],
+            init=settings["mask_init"],
+            penalty=settings["penalty"],
+            batch_size=masks.batch_size,
+            epochs=masks.epochs,
+            final_temperature=masks.final_temperature,
+            precision=self.experiment.precision,
+        )
+
+    def _random_mask(self, control: str, run: Request) -> Request:
+        where = _shared(run.work, *(field.name for field in fields(MaskingWork)))
+        where["measure"] = {}
+        work = RandomMaskWork(
+            **where,
+            mask=run.work.id,
+            avoids_mask=control == "complement_mask",
+            seed=self._seed(
+                control, *(run.labels[k] for k in ("base_model", "subroutine", "repeat"))
+            ),
+        )
+        return Request(
+            control, self.experiment, work, {**run.labels, "control": control}, matched_run=run
+        )
+
+    def _overlap(self, network: Network, repeats: list[list[Request]]) -> Request:
+        masks = [[run.work.id for run in runs] for runs in repeats]
+        work = OverlapWork(weights=network.weights, sparse_mask=network.sparse_mask, masks=masks)
+        return Request("overlap", self.experiment, work, {"base_model": network.seed})
+
+    def _data(self, dataset: Dataset, split: Split) -> str:
+        if (dataset, split) not in self._digests:
+            recipe = self.experiment.problem_set(dataset, split)
+            self._digests[dataset, split] = self.inputs.digest(recipe)
+        return self._digests[dataset, split]
+
+    def _seed(self, *purpose: object) -> int:
+        """Tasks and models get separate streams, so that pooled base models are independent."""
+        task = self.experiment.builtin_task or self.experiment.task_entry.content
+        model = self.experiment.builtin_model or self.experiment.model_entry.arguments
+        return derive_seed(task, model, *purpose)
+
+
+def _shared(work: Work, *names: str) -> dict[str, Any]:
+    return {name: getattr(work, name) for name in names}
+
+
+def _winner(tried: list[Request]) -> Request | None:
+    passed = [request for request in tried if request.passed]
+    if len(passed) < 2:
+        return next(iter(passed), None)
+    return passed[select_configurations(pd.DataFrame([r.row() for r in passed])).index[0]]
