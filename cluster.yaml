@@ -27,7 +27,7 @@ available_node_types:
       SecurityGroupIds: &group [sg-REPLACE]
       # A role that can write the run folder's bucket. The head's must also start instances.
       IamInstanceProfile: {Name: REPLACE-head-profile}
-      ImageId: &image ami-REPLACE   # Ubuntu with the NVIDIA driver, such as a Deep Learning Base AMI
+      ImageId: &image ami-REPLACE   # Ubuntu with NVIDIA driver 580 or later, such as a Deep Learning Base AMI
       BlockDeviceMappings:
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 150}}
   gpu:
@@ -49,10 +49,13 @@ file_mounts:
   ~/checkout/README.md: ./README.md
 rsync_exclude: ["**/__pycache__"]
 
-# These replace Ray's defaults, which install a nightly build.
+# These replace Ray's defaults, which install a nightly build. The exact Python and the date give
+# a worker that starts next month the same environment as the head.
 setup_commands:
-  - test -d ~/env || (curl -LsSf https://astral.sh/uv/install.sh | sh && ~/.local/bin/uv venv --python 3.11 ~/env)
-  - ~/.local/bin/uv pip install --python ~/env ~/checkout 'ray[tune,default]==2.61.0' boto3
+  - test -d ~/env || (curl -LsSf https://astral.sh/uv/0.8.17/install.sh | sh && ~/.local/bin/uv venv --python 3.11.13 ~/env)
+  - >-
+    ~/.local/bin/uv pip install --python ~/env --exclude-newer 2027-01-01T00:00:00Z
+    ~/checkout 'ray[tune,default]==2.61.0' boto3
   - grep -q env/bin/activate ~/.bashrc || echo 'source ~/env/bin/activate' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []

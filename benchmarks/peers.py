@@ -9,15 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from masksweep.models.encoder import pad
 from masksweep.models.images import scale
 from masksweep.objectives import odd_one_out
 from masksweep.store.records import History
 from masksweep.trainables.augment import augment
-from masksweep.trainables.feed import shuffled_batches
+from masksweep.trainables.devices import tf32
+from masksweep.trainables.feed import autocast, shuffled_batches
 from masksweep.trainables.networks import load_encoder
 from masksweep.trainables.simclr import Images, contrast, rate_at
-from masksweep.trainables.trainer import allow_tf32
 from tests.studies import Bench
 
 
@@ -47,8 +46,11 @@ class Stock(nn.Module):
         batch = self.items.take(self.index[problems].ravel())
         if batch.lengths is None:
             return self.embed_images(batch.values).unflatten(0, (-1, 4))
+        padded = batch.padded()
         more = self.padded_to - batch.lengths.max() if self.padded_to else 0
-        tokens, attention_mask = (functional.pad(part, (0, more)) for part in pad(batch))
+        tokens, attention_mask = (
+            functional.pad(part, (0, more)) for part in (padded.values, padded.attention_mask)
+        )
         states = self.encoder.network(
             input_ids=tokens, attention_mask=attention_mask
         ).last_hidden_state
@@ -89,13 +91,36 @@ def neurosurgeon(bench: Bench, work: Any, job: str, padded_to: int | None = None
         circuit.temperature = work.final_temperature ** ((epoch + 1) / work.epochs)
         losses = []
         for batch in shuffled_batches(len(stock.index), work.batch_size, _rng(work, epoch)):
-            loss = odd_one_out.loss(circuit.wrapped_model(batch))
+            with autocast(stock.device, work.precision):
+                embeddings = circuit.wrapped_model(batch)
+            loss = odd_one_out.loss(embeddings.float())
             _descend(optimizer, loss + work.penalty * circuit._compute_l0_loss())
             losses.append(loss.detach())
         return torch.stack(losses).mean()
 
-    allow_tf32(True)
-    return timed(work.epochs, run_epoch)
+    with tf32(True):
+        return timed(work.epochs, run_epoch)
+
+
+def plain_mask(bench: Bench, work: Any, job: str) -> History:
+    stock = Stock(bench, work).requires_grad_(False)
+    weights = {f"encoder.{name}": w for name, w in stock.encoder.maskable(work.start).items()}
+    scores = {n: torch.full_like(w, work.init, requires_grad=True) for n, w in weights.items()}
+    optimizer = torch.optim.Adam(scores.values(), work.lr)
+
+    def run_epoch(epoch: int) -> Tensor:
+        temperature, losses = work.final_temperature ** ((epoch + 1) / work.epochs), []
+        for batch in shuffled_batches(len(stock.index), work.batch_size, _rng(work, epoch)):
+            soft = {name: torch.sigmoid(temperature * score) for name, score in scores.items()}
+            masked = {name: weights[name] * mask for name, mask in soft.items()}
+            with autocast(stock.device, work.precision):
+                embeddings = torch.func.functional_call(stock, masked, (batch,))
+            losses.append(odd_one_out.loss(embeddings.float()))
+            _descend(optimizer, losses[-1] + work.penalty * sum(m.sum() for m in soft.values()))
+        return torch.stack(losses).mean()
+
+    with tf32(True):
+        return timed(work.epochs, run_epoch)
 
 
 def plain(bench: Bench, work: Any, job: str) -> History:
@@ -121,8 +146,8 @@ def plain(bench: Bench, work: Any, job: str) -> History:
         batches = shuffled_batches(len(stock.index), work.batch_size, _rng(work, epoch))
         return torch.cat([stock(batch) for batch in batches])
 
-    allow_tf32(job != "evaluation")
-    return timed(work.epochs, evaluate if job == "evaluation" else train)
+    with tf32(job != "evaluation"):
+        return timed(work.epochs, evaluate if job == "evaluation" else train)
 
 
 def _rng(work: Any, epoch: int) -> np.random.Generator:

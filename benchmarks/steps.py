@@ -4,17 +4,18 @@ pip install -e '.[dev,benchmarks]'
 python -m benchmarks.steps mask bert_small [--device cuda]
 python -m benchmarks.steps base resnet50 --batch 8 --image-size 96
 
-Contenders run in turn, each in a fresh process, on the same weights, batches and threads, with
+Contenders run in turn, on the same weights, batches and threads, with
 denormals flushed. A short schedule takes the temperature all the way to 200. Its first epoch warms
 up and is not timed. Nothing here needs Ray.
 """
 
+import importlib.util
 import multiprocessing
 import resource
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -24,7 +25,6 @@ import torch
 import typer
 
 from benchmarks import peers
-from masksweep.models import linear
 from masksweep.models.catalogue import MODELS
 from masksweep.store.records import History
 from masksweep.trainables.workspace import prepare_process
@@ -32,12 +32,10 @@ from tests.studies import Bench
 
 REAL_EPOCHS = 90  # what a trial's set-up, with its prefix cache, is spread over
 STARTS = ["all", "last_two", "last"]
-STAGES = {"mask": "search", "base": "base", "simclr": "pretrain", "evaluation": "base"}
+STEPS = {"mask": "search", "base": "base", "simclr": "pretrain", "evaluation": "base"}
 
 
-def ours(bench: Bench, work: Any, job: str, onednn: bool = True) -> History:
-    if not onednn:
-        linear.prefers_onednn = lambda: False
+def ours(bench: Bench, work: Any, job: str) -> History:
     prepare_process(torch.get_num_threads())
     if job == "mask":
         bench.workspace.network(work.weights, None)
@@ -58,64 +56,82 @@ def contend(
     torch.set_flush_denormal(True)
     bench = Bench(study, path, cache_gb=8, device=device)
     starts = bench.plan.requests[0].experiment.masks.start if job == "mask" else [None]
-    works = {s: bench.work(STAGES[job], **({"mask_start": s} if s else {})) for s in starts}
-    histories = {s or job: contender(bench, work, job) for s, work in works.items() if contender}
-    if device == "cuda":
-        return histories, torch.cuda.max_memory_allocated() / 1e9
-    return histories, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    works = {s: bench.work(STEPS[job], **({"mask_start": s} if s else {})) for s in starts}
+    histories, peak = {}, 0
+    for start, work in works.items() if contender else ():
+        if device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        histories[start or job] = contender(bench, work, job)
+        on_host = 1e3 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = max(peak, torch.cuda.max_memory_allocated() if device == "cuda" else on_host)
+    return histories, peak / 1e9
 
 
-def main(
+def compare(
     job: Literal["mask", "base", "simclr", "evaluation"],
     model: str,
     device: str = "cpu",
     batch: int | None = None,
     image_size: int = 128,
     epochs: int = 4,
-    steps: int = typer.Option(2, help="In each epoch."),
-) -> None:
+    steps: int = 2,
+    precision: str = "float32",
+    plain: bool = False,
+) -> dict[str, dict[str, Any]]:
+    """Print and return each contender's seconds per step. `steps` are those of an epoch."""
     is_text = MODELS[model].input == "text"
     batch = batch or (64 if is_text else 16)
     schedule = {"batch_size": batch, "epochs": epochs}
     study = {
         "tasks": "subject_verb_singular" if is_text else "inside_contact",
         "models": f"{model}_simclr" if job == "simclr" else model,
+        "precision": precision,
         "data": {"train": batch * steps, "val": 1, "test": 1, "image_size": image_size},
         "pretrain": schedule,
         "base": {"seeds": 0, "gate": 0, **schedule, **({"epochs": 0} if job == "mask" else {})},
-        "masks": {"lr": 0.01, "init": 0.05, "start": STARTS, **schedule},
+        "masks": {"lr": 0.01, "init": 0.05, "penalty": 1e-8, "start": STARTS, **schedule},
     }
     contenders: dict[str, Callable[..., History]] = {"masksweep": ours}
-    if job == "mask" and model == "vit":
-        print("NeuroSurgeon cannot mask the packed weights of torch's attention.")
-    elif job == "mask":
+    if job != "mask" or plain or model == "vit" or not importlib.util.find_spec("NeuroSurgeon"):
+        contenders["plain PyTorch"] = peers.plain_mask if job == "mask" else peers.plain
+    else:  # it cannot mask the packed weights of torch's attention
         contenders["NeuroSurgeon"] = peers.neurosurgeon
-        if is_text:
+        if is_text and device == "cuda":
             contenders["NeuroSurgeon, padded to 50"] = partial(peers.neurosurgeon, padded_to=50)
-        if is_text and device == "cpu" and linear.prefers_onednn():
-            contenders["masksweep, without oneDNN"] = partial(ours, onednn=False)
-    else:
-        contenders["plain PyTorch"] = peers.plain
     steps *= 6 if job == "simclr" else 1  # it takes two images a problem, from three tasks
-    print(f"{job}, {model}, batch {batch}, {device}, {torch.get_num_threads()} threads")
-    spawn, first = multiprocessing.get_context("spawn"), None
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        ProcessPoolExecutor(1, spawn, max_tasks_per_child=1) as pool,
-    ):
-        for number, (name, contender) in enumerate(contenders.items()):
-            place = Path(scratch, str(number))
-            pool.submit(contend, None, study, place, job, device).result()
-            histories, peak = pool.submit(contend, contender, study, place, job, device).result()
-            seconds = {s: np.mean(h["train_seconds"][1:]) / steps for s, h in histories.items()}
+    print(
+        f"{job}, {model}, batch {batch}, {precision}, {device}, {torch.get_num_threads()} threads"
+    )
+    rows: dict[str, dict[str, Any]] = {}
+    # On a CPU, a process's peak memory and its allocator's settings cannot be reset.
+    spawn = multiprocessing.get_context("spawn")
+    pool = (
+        ThreadPoolExecutor(1)
+        if device == "cuda"
+        else ProcessPoolExecutor(1, spawn, max_tasks_per_child=1)
+    )
+    with tempfile.TemporaryDirectory() as scratch, pool:
+        arguments, first = (study, Path(scratch), job, device), None
+        pool.submit(contend, None, *arguments).result()
+        for name, contender in contenders.items():
+            histories, peak = pool.submit(contend, contender, *arguments).result()
+            seconds = {s: np.median(h["train_seconds"][1:]) / steps for s, h in histories.items()}
             total, losses = sum(seconds.values()), [h["loss"] for h in histories.values()]
             first = first or (total, losses)
+            gap = np.abs(np.subtract(losses, first[1])).max()
+            rows[name] = {
+                "seconds": seconds,
+                "ratio": total / first[0],
+                "peak_gb": peak,
+                "loss_gap": gap,
+            }
             print(
-                f"  {name:27}", *(f"{start} {s:.3f} s," for start, s in seconds.items()),
-                f"ratio {total / first[0]:.2f}, peak {peak:.2f} GB,",
-                f"losses within {np.abs(np.subtract(losses, first[1])).max():.0e}",
+                f"  {name:27}", *(f"{start} {1000 * s:,.1f} ms," for start, s in seconds.items()),
+                f"ratio {total / first[0]:.2f}, peak {peak:.2f} GB, losses within {gap:.0e}",
+                flush=True,
             )  # fmt: skip
+    return rows
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    typer.run(compare)

@@ -11,7 +11,11 @@ class MasksweepError(Exception):
     """Its message names the key or file, the value and the fix."""
 
 
-class StoreError(MasksweepError):
+class FatalError(MasksweepError):
+    """Every trial would meet it, so it stops the study and is not retried."""
+
+
+class StoreError(FatalError):
     """The run folder cannot be read or written."""
 
 

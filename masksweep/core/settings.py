@@ -191,3 +191,5 @@ class Resources(Section):
     cache_gb: NonNegative | Literal["auto"] = "auto"
     checkpoint_seconds: NonNegative = 300.0
     compile: bool | Literal["auto"] = "auto"
+    wait_minutes: Positive = 30.0
+    pretend_gpus: bool = False

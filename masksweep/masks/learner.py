@@ -8,10 +8,15 @@ from torch import Tensor
 from masksweep.masks.units import Units
 
 
+def adam(tensors: list[Tensor], lr: float) -> torch.optim.Adam:
+    return torch.optim.Adam(tensors, lr=lr, fused=True, capturable=tensors[0].is_cuda)
+
+
 class Method(Protocol):
     """How scores become a soft mask. The final mask keeps the units whose score is above zero."""
 
     temperature: float
+    is_noisy: bool
 
     def anneal(self, progress: float, seed: int) -> None:
         """Begin an epoch at this share of the schedule."""
@@ -56,7 +61,7 @@ class MaskLearner:
             self._penalty = torch.empty_like(self.scores)
             for name, part in self.split(self._penalty).items():
                 part.fill_(penalty * self._weights[name].numel() / part.numel())
-        self.optimizer = torch.optim.Adam([self.scores], lr=lr, fused=True)
+        self.optimizer = adam([self.scores], lr)
         self.anneal(0)
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
@@ -78,9 +83,16 @@ class MaskLearner:
 
     def step(self, loss: Tensor) -> None:
         """One step of Adam on the loss plus the penalty."""
-        gradients = torch.autograd.grad(loss, list(self.masked.values()), materialize_grads=True)
-        for (name, weight), gradient in zip(self._weights.items(), gradients, strict=True):
-            if self._units[name].axis is None:
+        loss.backward(inputs=list(self.masked.values()))
+        self.update()
+
+    def update(self) -> None:
+        """The same, once `masked` has the loss's gradients."""
+        for name, weight in self._weights.items():
+            gradient, self.masked[name].grad = self.masked[name].grad, None
+            if gradient is None:  # the loss does not depend on this weight
+                self._gradient_parts[name].zero_()
+            elif self._units[name].axis is None:
                 torch.mul(gradient, weight, out=self._gradient_parts[name])
             else:
                 self._gradient_parts[name].copy_(self._units[name].total(gradient * weight))

@@ -1,26 +1,29 @@
-"""Self-attention on packed rows: a row for each token, and no padding."""
+"""Self-attention with no work spent on padding, or in one call where texts are padded."""
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from masksweep.models.batch import Batch
 
-def attend(query_key_value: Tensor, lengths: np.ndarray, heads: int) -> Tensor:
-    """From rows of shape (tokens, 3 * width) to each token's context."""
-    counts, rows = _runs(lengths)
-    width = query_key_value.shape[1] // 3
-    contexts = []
-    for count, part in zip(counts, query_key_value.split(rows), strict=True):
-        parts = part.view(count, -1, 3, heads, width // heads).unbind(2)
-        context = functional.scaled_dot_product_attention(*(p.transpose(1, 2) for p in parts))
+
+def attend(query_key_value: Batch, heads: int) -> Tensor:
+    """From three widths of values for each token to its context."""
+    values, mask = query_key_value.values, query_key_value.attention_mask
+    width, contexts = values.shape[-1] // 3, []
+    for block in _blocks(query_key_value):
+        query, key, value = (
+            p.transpose(1, 2) for p in block.unflatten(2, (3, heads, -1)).unbind(2)
+        )
+        context = functional.scaled_dot_product_attention(
+            query, key, value, attn_mask=None if mask is None else mask[:, None, None]
+        )
         contexts.append(context.transpose(1, 2).reshape(-1, width))
-    return torch.cat(contexts)
+    return (torch.cat(contexts) if contexts[1:] else contexts[0]).view(*values.shape[:-1], width)
 
 
-def attend_from_one(
-    query: Tensor, states: Tensor, lengths: np.ndarray, key: Tensor, value: Tensor, heads: int
-) -> Tensor:
+def attend_from_one(query: Tensor, states: Batch, key: Tensor, value: Tensor, heads: int) -> Tensor:
     """The context of one query per item, with no key or value computed for any token.
 
     The key matrix is folded into the query, and the value matrix is applied after the weighted
@@ -30,16 +33,22 @@ def attend_from_one(
     size = width // heads
     query = query.view(-1, heads, size) * size**-0.5
     folded = torch.einsum("nhs,hsw->nhw", query, key.view(heads, size, width))
-    counts, rows = _runs(lengths)
-    mixed = []
-    for queries, tokens in zip(folded.split(counts), states.split(rows), strict=True):
-        tokens = tokens.view(len(queries), -1, width)
-        mixed.append((queries @ tokens.mT).softmax(-1) @ tokens)
+    blocks, mixed = _blocks(states), []
+    for queries, tokens in zip(folded.split(list(map(len, blocks))), blocks, strict=True):
+        logits = queries @ tokens.mT
+        if states.attention_mask is not None:
+            logits = logits.where(states.attention_mask[:, None], -torch.inf)
+        mixed.append(logits.softmax(-1) @ tokens)
     return torch.einsum("nhw,hsw->nhs", torch.cat(mixed), value.view(heads, size, width)).flatten(1)
 
 
-def _runs(lengths: np.ndarray) -> tuple[list[int], list[int]]:
-    """Neighbouring items of one length need no padding: their counts, and their token counts."""
-    starts = np.flatnonzero(np.diff(lengths, prepend=0))
-    counts = np.diff(starts, append=len(lengths))
-    return counts.tolist(), (counts * lengths[starts]).tolist()
+def _blocks(batch: Batch) -> list[Tensor]:
+    """Tensors of shape (items, tokens, width). Packed neighbours of one length make one."""
+    if batch.lengths is None:
+        return [batch.values]
+    starts = np.flatnonzero(np.diff(batch.lengths, prepend=0))
+    counts = np.diff(starts, append=len(batch.lengths))
+    parts = batch.values.split((counts * batch.lengths[starts]).tolist())
+    return [
+        part.unflatten(0, (count, -1)) for count, part in zip(counts.tolist(), parts, strict=True)
+    ]

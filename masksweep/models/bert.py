@@ -2,9 +2,9 @@
 
 import string
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,22 +12,15 @@ from transformers import BertConfig, BertModel, BertTokenizer
 
 from masksweep.models import hub
 from masksweep.models.attention import attend, attend_from_one
-from masksweep.models.encoder import (
-    Batch,
-    Blueprint,
-    Encoder,
-    Items,
-    Weights,
-    first_rows,
-    pad,
-    positions,
-    to_device_of,
-)
+from masksweep.models.batch import Batch, first_rows, positions, to_device_of
+from masksweep.models.encoder import Blueprint, Encoder, Items, Weights
 from masksweep.models.linear import FastLinear, linear
 from masksweep.models.text import TextReader
 
 
 class Bert(Encoder):
+    is_replayable = True
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         config = BertConfig(**blueprint["config"])
@@ -60,33 +53,39 @@ class Bert(Encoder):
         return self.reader.encode(items)
 
     def forward(self, items: Items) -> Tensor:
-        padded, attention_mask = pad(self.encode(items).to(self.device))
-        return self.network(input_ids=padded, attention_mask=attention_mask).last_hidden_state[:, 0]
+        padded = self.encode(items).to(self.device).padded()
+        return self.network(padded.values, padded.attention_mask).last_hidden_state[:, 0]
 
     def run_stage(self, stage: int, batch: Batch) -> Batch:
-        states, lengths = batch.values, batch.lengths
-        assert lengths is not None
         layers = self.network.encoder.layer
         attention = layers[stage].attention.self
         heads = attention.num_attention_heads
-        distinct, copies = self._embed_tokens(states, lengths) if stage == 0 else (states, None)
+        distinct, copies = self._embed_tokens(batch) if stage == 0 else (batch.values, None)
         states = _spread(distinct, copies)
         if stage < len(layers) - 1:
             parts = (attention.query, attention.key, attention.value)
             weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
             projected = linear(_rounded(distinct), weight, bias)
-            context = attend(_spread(projected, copies)[: len(states)], lengths, heads)
-            return Batch(_finish(layers[stage], states, context), lengths)
-        cls = states.index_select(0, to_device_of(first_rows(lengths), states))
+            context = attend(
+                replace(batch, values=_spread(projected, copies)[: len(states)]), heads
+            )
+            return replace(batch, values=_finish(layers[stage], states, context))
+        if batch.lengths is None:
+            cls = states[:, 0]
+        else:
+            cls = states.index_select(0, to_device_of(first_rows(batch.lengths), states))
         key, value = attention.key, attention.value
         context = attend_from_one(
-            attention.query(cls), states, lengths, key.weight, value.weight, heads
+            attention.query(cls), replace(batch, values=states), key.weight, value.weight, heads
         )
         return Batch(_finish(layers[stage], cls, context + value.bias))
 
-    def _embed_tokens(self, tokens: Tensor, lengths: np.ndarray) -> tuple[Tensor, Tensor | None]:
+    def _embed_tokens(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """A state for each distinct token and place, and for each token the row of its state."""
-        places, copies = to_device_of(positions(lengths), tokens), None
+        tokens, lengths, copies = batch.values, batch.lengths, None
+        if lengths is None:
+            return self.network.embeddings(tokens), None
+        places = to_device_of(positions(lengths), tokens)
         if tokens.is_cpu:  # a GPU would have to stop and tell the host how many are distinct
             longest = int(lengths.max())
             pairs, copies = torch.unique(tokens * longest + places, return_inverse=True)
@@ -121,4 +120,6 @@ def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:
 def _rounded(rows: Tensor) -> Tensor:
     """With a few rows of zeros more, because oneDNN builds a kernel for each shape that it sees."""
     more = -len(rows) % 16
-    return functional.pad(rows, (0, 0, 0, more)) if more else rows
+    return (
+        functional.pad(rows, (0, 0, 0, more)) if more and rows.ndim == 2 and rows.is_cpu else rows
+    )

@@ -1,7 +1,6 @@
 """Compiled kernels. Compiling costs tens of seconds once per worker, so short trials go without."""
 
 import functools
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,11 +9,12 @@ from typing import Any
 import torch
 
 _wanted = ContextVar("compile", default=False)
+_works = True
 
 
 @contextmanager
 def compiling(wanted: bool) -> Iterator[None]:
-    token = _wanted.set(wanted and shutil.which("c++") is not None)
+    token = _wanted.set(wanted)
     try:
         yield
     finally:
@@ -22,7 +22,13 @@ def compiling(wanted: bool) -> Iterator[None]:
 
 
 def is_compiling() -> bool:
-    return _wanted.get()
+    return _works and _wanted.get()
+
+
+def give_up() -> None:
+    """A compiler or a header is missing, so this process goes on without compiled kernels."""
+    global _works
+    _works = False
 
 
 @functools.cache

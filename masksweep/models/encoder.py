@@ -2,7 +2,6 @@
 
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from masksweep.core.errors import look_up
 from masksweep.datasets.task import Item
 from masksweep.masks.modes import steady
 from masksweep.masks.units import maskable
+from masksweep.models.batch import Batch
 from masksweep.models.catalogue import FAMILIES
 
 # JSON that rebuilds a model's architecture. Its "family" is a name in FAMILIES.
@@ -21,55 +21,10 @@ Weights = dict[str, Tensor]
 Items = Sequence[Item] | np.ndarray
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Items on their way through the stages.
-
-    Where `lengths` is given, `values` has a row per token, with no padding. Otherwise it has a row
-    per item. Lengths stay on the host, so that a GPU is never asked for them.
-    """
-
-    values: Tensor
-    lengths: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.values if self.lengths is None else self.lengths)
-
-    def take(self, items: np.ndarray) -> "Batch":
-        rows, lengths = items, None
-        if self.lengths is not None:
-            lengths = self.lengths[items]
-            rows = np.repeat(first_rows(self.lengths)[items], lengths) + positions(lengths)
-        return Batch(self.values.index_select(0, to_device_of(rows, self.values)), lengths)
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch(self.values.to(device, non_blocking=True), self.lengths)
-
-
-def first_rows(lengths: np.ndarray) -> np.ndarray:
-    return np.cumsum(lengths) - lengths
-
-
-def positions(lengths: np.ndarray) -> np.ndarray:
-    """Each token's place in its own text."""
-    return np.arange(lengths.sum()) - np.repeat(first_rows(lengths), lengths)
-
-
-def to_device_of(array: np.ndarray, tensor: Tensor) -> Tensor:
-    return torch.from_numpy(array).to(tensor.device, non_blocking=True)
-
-
-def pad(batch: Batch) -> tuple[Tensor, Tensor]:
-    """Shape (texts, longest, ...), with zeros after each text, and which places are real."""
-    assert batch.lengths is not None
-    attention_mask = np.arange(batch.lengths.max()) < batch.lengths[:, None]
-    padded = batch.values.new_zeros(attention_mask.size, *batch.values.shape[1:])
-    padded.index_copy_(0, to_device_of(np.flatnonzero(attention_mask), padded), batch.values)
-    return padded.unflatten(0, attention_mask.shape), to_device_of(attention_mask, padded)
-
-
 class Encoder(nn.Module):
     """Embeds items. `forward` is the plain path through the stock model; `run` is the fast one."""
+
+    is_replayable = False  # whether `run` is known to be safe inside a CUDA graph
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()

@@ -10,7 +10,8 @@ from transformers import MODEL_MAPPING, AutoConfig, AutoImageProcessor, AutoMode
 
 from masksweep.core.errors import MasksweepError
 from masksweep.models import hub
-from masksweep.models.encoder import Batch, Blueprint, Items, Weights
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Blueprint, Items, Weights
 from masksweep.models.images import encode_images, standardise
 from masksweep.models.staged import Staged
 from masksweep.models.text import TextReader

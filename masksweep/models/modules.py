@@ -10,7 +10,8 @@ from masksweep.core import user_code
 from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.masks.units import maskable
 from masksweep.models import hub
-from masksweep.models.encoder import Batch, Blueprint, Items, Weights, build
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Blueprint, Items, Weights, build
 from masksweep.models.images import encode_images, standardise
 from masksweep.models.staged import Staged
 from masksweep.models.text import pack_tokens

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from masksweep.datasets.planted import RANGES, SYMBOLS
-from masksweep.models.encoder import Batch, Blueprint, Encoder, Items
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Blueprint, Encoder, Items
 
 UNITS, WIDTH = 36, 8
 FIRST, SECOND, IDLE = 0, 1, 2  # what a hidden unit belongs to
@@ -18,6 +19,7 @@ _FAINT = 0.002
 
 
 class Planted(Encoder):
+    is_replayable = True
     module_of: Tensor  # shape (hidden layers, units)
 
     def __init__(self, blueprint: Blueprint) -> None:

@@ -8,7 +8,8 @@ import torchvision
 from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
-from masksweep.models.encoder import Batch, Blueprint
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Blueprint
 from masksweep.models.images import ImageEncoder, make_head, scale
 from masksweep.models.instance_norm import norm
 from masksweep.models.linear import FastLinear

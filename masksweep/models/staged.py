@@ -7,6 +7,7 @@ plain result is checked for each stage when the model is prepared.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from torch import Tensor, nn
 
 from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.masks.units import maskable
-from masksweep.models.encoder import Batch, Blueprint, Encoder, Items, pad, to_device_of
+from masksweep.models.batch import Batch, to_device_of
+from masksweep.models.encoder import Blueprint, Encoder, Items
 from masksweep.models.linear import FastLinear
 
 _MOST_PADDING = 1.4  # texts run together while the longest is at most this times the shortest
@@ -55,8 +57,8 @@ class Staged(Encoder):
     def run(self, batch: Batch, start: int = 0, stop: int | None = None) -> Batch:
         if start == stop:
             return batch
-        parts = [self._run(part, start, stop) for part in _of_like_length(batch)]
-        return Batch(torch.cat(parts), None if stop is None else batch.lengths)
+        values = torch.cat([self._run(part, start, stop) for part in _of_like_length(batch)])
+        return Batch(values) if stop is None else replace(batch, values=values)
 
     def _run(self, batch: Batch, start: int, stop: int | None) -> Tensor:
         inputs, attention_mask = self._padded(batch)
@@ -92,7 +94,8 @@ class Staged(Encoder):
 
     @staticmethod
     def _padded(batch: Batch) -> tuple[Tensor, Tensor | None]:
-        return (batch.values, None) if batch.lengths is None else pad(batch)
+        padded = batch.padded()
+        return padded.values, padded.attention_mask
 
     def _call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         # torch's own transformer has a fused path that would pass hooks by.

@@ -7,7 +7,8 @@ import torch
 from tokenizers import Tokenizer
 
 from masksweep.core.errors import MasksweepError
-from masksweep.models.encoder import Batch, Items
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Items
 
 
 class TextReader:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torchvision.models import vit_b_16
 
 from masksweep.models.attention import attend, attend_from_one
-from masksweep.models.encoder import Batch, Blueprint, Items, Weights
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Blueprint, Items, Weights
 from masksweep.models.images import ImageEncoder, make_head, scale
 from masksweep.models.linear import FastLinear, linear
 
@@ -41,14 +41,14 @@ class Vit(ImageEncoder):
         layer = network.encoder.layers[stage]
         attention, is_last = layer.self_attention, stage == len(network.encoder.layers) - 1
         weight, bias, heads = attention.in_proj_weight, attention.in_proj_bias, attention.num_heads
-        normed, lengths = layer.ln_1(states), np.full(len(states), states.shape[1])
+        normed = layer.ln_1(states)
         if is_last:  # only the class token leaves it
             (query, key, value), (query_bias, _, value_bias) = weight.chunk(3), bias.chunk(3)
             states, queries = states[:, 0], linear(normed[:, 0], query, query_bias)
-            context = attend_from_one(queries, normed.flatten(0, 1), lengths, key, value, heads)
+            context = attend_from_one(queries, Batch(normed), key, value, heads)
             context = context + value_bias
         else:
-            context = attend(linear(normed.flatten(0, 1), weight, bias), lengths, heads)
+            context = attend(Batch(linear(normed, weight, bias)), heads)
         with FastLinear():
             states = states + attention.out_proj(context.view(states.shape))
             states = states + layer.mlp(layer.ln_2(states))

@@ -5,6 +5,7 @@ import os
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import parse_qsl, urlsplit
@@ -93,9 +94,13 @@ class Folder:
         return sorted(entry.base_name for entry in entries)
 
     def _upload(self, path: str, content: bytes) -> None:
-        # An object appears only once its upload is complete, so there is nothing to rename.
-        with self._files.open_output_stream(path, compression=None) as stream:
-            stream.write(content)
+        def whole() -> None:
+            with self._files.open_output_stream(path, compression=None) as stream:
+                stream.write(content)
+
+        # Closing a stream publishes whatever it has had. No signal interrupts another thread.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(whole).result()
 
     @staticmethod
     def _rename_into_place(path: str, content: bytes) -> None:

@@ -6,21 +6,24 @@ An array in use holds a shared lock on its file, which ends with the mapping or 
 import fcntl
 import math
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
-import psutil
+
+from masksweep.core.machine import usable_memory
 
 SHARE_OF_MEMORY = 0.35
+SHARE_OF_DISK = 0.5  # of what is free, or held by the cache
 
 
 class NodeCache:
     def __init__(self, directory: Path, gigabytes: float | Literal["auto"]) -> None:
         self.directory = directory
-        automatic = SHARE_OF_MEMORY * psutil.virtual_memory().total
+        automatic = SHARE_OF_MEMORY * usable_memory()
         self.budget_bytes = automatic if gigabytes == "auto" else gigabytes * 1e9
         directory.mkdir(parents=True, exist_ok=True)
 
@@ -42,7 +45,7 @@ class NodeCache:
                 if path.exists():
                     path.touch()
                     return _mapped(path, shape, dtype)
-                fits = size <= self.budget_bytes and self._make_room(size)
+                fits = self._make_room(size)
                 if not (fits or essential):
                     return None
                 partial = path.with_suffix(".building")
@@ -66,7 +69,11 @@ class NodeCache:
     def _make_room(self, size: int) -> bool:
         """Evict idle arrays, the least recently used first."""
         files = [(p.stat(), p) for p in self.directory.iterdir() if p.suffix != ".lock"]
-        excess = sum(status.st_size for status, _ in files) + size - self.budget_bytes
+        room = shutil.disk_usage(self.directory).free + sum(512 * s.st_blocks for s, _ in files)
+        budget = min(self.budget_bytes, SHARE_OF_DISK * room)
+        if size > budget:
+            return False
+        excess = sum(status.st_size for status, _ in files) + size - budget
         for status, path in sorted(files, key=lambda entry: entry[0].st_mtime):
             if excess > 0 and _is_idle(path):
                 path.unlink()

@@ -81,15 +81,16 @@ def _engine(
     if address == NO_RAY:
         from masksweep.sweep.engine import inline
 
-        yield inline.run_trials
+        yield partial(inline.run_trials, device=inline.choose_device(study.resources, watcher.say))
         return
-    from masksweep.sweep.ray import cluster, tuner
+    from masksweep.sweep.ray import cluster, nodes, tuner
 
     with cluster.connected(address, study.code.files if study.code else (), watcher.say) as is_own:
-        placement = Placement(study, cluster.node_shapes(may_scale=not is_own))
-        if not is_own:
-            cluster.check_storage(folder.location, lease.name)
-        yield partial(tuner.run_trials, placement=placement, lease=lease.name)
+        shapes = nodes.shapes(may_scale=not is_own)
+        Placement(study, shapes)  # its refusals come at once
+        placement = Placement(study, nodes.inspected(shapes, study, folder, lease.name, is_own))
+        watcher.say(placement.summary())
+        yield partial(tuner.run_trials, placement=placement, lease=lease.name, say=watcher.say)
 
 
 def _train(ledger: Ledger, engine: Engine, lease: Lease, watcher: Watcher) -> None:

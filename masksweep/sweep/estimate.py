@@ -15,7 +15,7 @@ from masksweep.sweep.engine.watcher import Watcher
 from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.plan import Forecast
 from masksweep.sweep.method.request import Request
-from masksweep.sweep.ray import cluster
+from masksweep.sweep.ray import cluster, nodes
 from masksweep.sweep.ray.placement import Placement
 
 _SMALL_MODEL_GB = 2
@@ -42,7 +42,7 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
         cluster.connected(None, (), lambda line: None),
         tempfile.TemporaryDirectory(prefix="masksweep-") as scratch,
     ):
-        placement = Placement(study, cluster.node_shapes(may_scale=False))
+        placement = Placement(study, nodes.shapes(may_scale=False))
         folder = RunFolder(scratch)
         progress = driver.run_study(sample, folder, None, Watcher(), report=False)[0].progress
         for label, error in progress.failures.items() if progress else ():

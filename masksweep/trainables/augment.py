@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from masksweep.models.encoder import to_device_of
+from masksweep.models.batch import to_device_of
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 

@@ -1,13 +1,16 @@
 """Training a base model, and keeping its epoch of least validation loss."""
 
+from functools import partial
+
 import numpy as np
 from torch import Tensor
 
 from masksweep.core.errors import look_up
 from masksweep.core.work import BaseWork
 from masksweep.objectives import OBJECTIVES
-from masksweep.trainables.feed import shuffled_batches
+from masksweep.trainables.feed import Numbers, shuffled_batches
 from masksweep.trainables.networks import load_encoder, write_weights
+from masksweep.trainables.replay import Replay
 from masksweep.trainables.trainer import Findings, WeightTrainer
 from masksweep.trainables.workspace import Workspace
 
@@ -23,6 +26,7 @@ class BaseTrainer(WeightTrainer):
         super().__init__(self.encoder, work.lr)
         self.train = workspace.feed(self.encoder, work.train)
         self.val = workspace.feed(self.encoder, work.val)
+        self.replay = Replay() if self.train.is_replayable else None
 
     @property
     def best_epoch(self) -> int:
@@ -35,8 +39,9 @@ class BaseTrainer(WeightTrainer):
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
         return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
-    def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
-        return self.descend(self.objective.loss(self.train.embed(batch, {}, self.work.precision)))
+    def train_step(self, batch: Numbers, rng: np.random.Generator) -> Tensor:
+        embed = partial(self.train.embed, weights={}, precision=self.work.precision)
+        return self.descend(batch, embed, self.objective.loss)
 
     def validate(self) -> dict[str, float]:
         embeddings = self.val.embed_all({})

@@ -1,21 +1,31 @@
 """A problem set, made ready for an encoder's stages from some start on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from masksweep.models.encoder import Batch, Encoder, Suffix, Weights, to_device_of
+from masksweep.models.batch import Batch, to_device_of
+from masksweep.models.encoder import Encoder, Suffix, Weights
 from masksweep.store.node_cache import NodeCache
+from masksweep.trainables.devices import has_room, is_out_of_memory, tf32
 
 # Without gradients, items go through in chunks of about this size.
 _TOKENS_AT_ONCE, _PIXEL_VALUES_AT_ONCE = 4096, 32 * 128 * 128 * 3
+_LARGER_ON_A_GPU = 8
+_MOST_PADDING = 2.5  # the longest text over the mean, beyond which texts stay packed
+
+T = TypeVar("T")
+Numbers = np.ndarray | Tensor  # of problems or items; a replayed step has them on the device
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
     """Only a training step's forward pass is ever lowered: never scores, logits or evaluation."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+    return torch.autocast(
+        device.type, torch.bfloat16, enabled=precision == "bf16", cache_enabled=False
+    )
 
 
 def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
@@ -33,7 +43,9 @@ class Feed:
             order = np.argsort(items.lengths, kind="stable")
             self._chunk = max(1, _TOKENS_AT_ONCE // items.lengths.max())
             items, index = items.take(order), np.argsort(order)[index]
+        self._chunk *= _LARGER_ON_A_GPU if encoder.device.type == "cuda" else 1
         self.items, self.index = items, index
+        self._index_on_device: Tensor | None = None
         self.suffix = Suffix(encoder, start if encoder.splits_at(start) else 0)
         self._stage = 0  # the stage that `items` are the input of
 
@@ -50,20 +62,35 @@ class Feed:
             key,
             shape,
             sample.cpu().numpy().dtype,
-            lambda: (batch.values.cpu().numpy() for batch in self._chunks()),
+            lambda: self._in_chunks(lambda batch: batch.values.cpu().numpy()),
         )
         if array is not None:
             self.items, self._stage = Batch(torch.from_numpy(array), lengths), self.suffix.start
 
     def hold_on_device(self) -> None:
-        """Where a GPU has room to spare, batches need not cross from the host."""
-        device = self.suffix.encoder.device
-        if device.type == "cuda" and self.items.values.nbytes < torch.cuda.mem_get_info()[0] / 4:
-            self.items = self.items.to(device)
+        """Where a GPU has room, it keeps the items, padded so that all steps have one shape."""
+        device, lengths = self.suffix.encoder.device, self.items.lengths
+        padding = 1 if lengths is None else lengths.max() / lengths.mean()
+        if not has_room(device, (1 + padding * (lengths is not None)) * self.items.values.nbytes):
+            return
+        self.items = self.items.to(device)
+        if padding <= _MOST_PADDING:
+            self.items = self.items.padded()
+            self._index_on_device = torch.from_numpy(self.index).to(device)
 
-    def embed(self, problems: np.ndarray, weights: Weights, precision: str = "float32") -> Tensor:
-        """Shape (problems, items, width). An item that recurs in the batch is embedded once."""
-        items, slots = np.unique(self.index[problems].ravel(), return_inverse=True)
+    @property
+    def is_replayable(self) -> bool:
+        """Whether `embed` can be recorded as a CUDA graph."""
+        index = self._index_on_device
+        return index is not None and index.is_cuda and self.suffix.encoder.is_replayable
+
+    def embed(self, problems: Numbers, weights: Weights, precision: str = "float32") -> Tensor:
+        """Shape (problems, items, width). Off a GPU, an item that recurs is embedded once."""
+        items: Numbers
+        if (index := self._index_on_device) is None:
+            items, slots = np.unique(self.index[problems].ravel(), return_inverse=True)
+        else:
+            items, slots = index.index_select(0, to_device_of(problems, index)).flatten(), None
         batch = self._take(items)
         with autocast(batch.values.device, precision):
             embeddings = self.suffix.embed(batch, weights)
@@ -71,20 +98,32 @@ class Feed:
 
     @torch.no_grad()
     def embed_all(self, weights: Weights) -> Tensor:
-        embeddings = torch.cat([self.suffix.embed(batch, weights) for batch in self._chunks()])
-        return self._arrange(embeddings, self.index.ravel())
+        parts = self._in_chunks(lambda batch: self.suffix.embed(batch, weights))
+        return self._arrange(torch.cat(list(parts)), self.index.ravel())
 
-    def _chunks(self) -> Iterator[Batch]:
-        for first in range(0, len(self.items), self._chunk):
-            yield self._take(np.arange(first, min(first + self._chunk, len(self.items))))
+    def _in_chunks(self, compute: Callable[[Batch], T]) -> Iterator[T]:
+        first = 0
+        while first < len(self.items):
+            items = np.arange(first, min(first + self._chunk, len(self.items)))
+            try:
+                result = compute(self._take(items))
+            except RuntimeError as error:
+                if self._chunk == 1 or not is_out_of_memory(error):
+                    raise
+                self._chunk //= 2
+            else:
+                first += len(items)
+                yield result
 
     @torch.no_grad()
-    def _take(self, items: np.ndarray) -> Batch:
+    def _take(self, items: Numbers) -> Batch:
         encoder = self.suffix.encoder
-        return encoder.run(
-            self.items.take(items).to(encoder.device), self._stage, self.suffix.start
-        )
+        crosses = encoder.device.type == "cuda" and self.items.values.is_cpu
+        batch = self.items.take(items, pinned=crosses).to(encoder.device)
+        with tf32(False):  # as when the frozen stages are cached
+            return encoder.run(batch, self._stage, self.suffix.start)
 
-    def _arrange(self, embeddings: Tensor, slots: np.ndarray) -> Tensor:
-        in_order = embeddings.index_select(0, to_device_of(slots, embeddings))
-        return in_order.unflatten(0, (-1, self.index.shape[1]))
+    def _arrange(self, embeddings: Tensor, slots: np.ndarray | None) -> Tensor:
+        if slots is not None:
+            embeddings = embeddings.index_select(0, to_device_of(slots, embeddings))
+        return embeddings.unflatten(0, (-1, self.index.shape[1]))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,9 @@ from masksweep.masks.methods import code_of
 from masksweep.masks.units import units_of
 from masksweep.models.encoder import Weights
 from masksweep.objectives import OBJECTIVES
-from masksweep.trainables.feed import shuffled_batches
+from masksweep.trainables.feed import Numbers, shuffled_batches
+from masksweep.trainables.gradients import Backpropagation
+from masksweep.trainables.replay import Replay
 from masksweep.trainables.trainer import EpochTrainer, Findings
 from masksweep.trainables.workspace import Workspace
 
@@ -69,6 +72,8 @@ class MaskTrainer(EpochTrainer):
             weights, self.site.units, method, work.lr, work.init, work.penalty
         )
         self.optimizer = self.learner.optimizer
+        self.backpropagate = Backpropagation(list(self.learner.masked.values()))
+        self.replay = Replay() if self.train.is_replayable and not method.is_noisy else None
 
     def learned(self) -> Weights:
         return {"scores": self.learner.scores}
@@ -78,11 +83,12 @@ class MaskTrainer(EpochTrainer):
         self.learner.anneal((self.epoch + 1) / self.work.epochs, seed)
         return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
-    def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
-        loss = self.site.objective.loss(
-            self.train.embed(batch, self.learner.masked, self.work.precision)
+    def train_step(self, batch: Numbers, rng: np.random.Generator) -> Tensor:
+        embed = partial(
+            self.train.embed, weights=self.learner.masked, precision=self.work.precision
         )
-        self.learner.step(loss)
+        loss = self.backpropagate(batch, embed, self.site.objective.loss)
+        self.learner.update()
         return loss
 
     def validate(self) -> dict[str, float]:
@@ -94,7 +100,7 @@ class MaskTrainer(EpochTrainer):
             # NaN scores would pass for an empty mask.
             "hard_acc": math.nan if self.learner.scores.isnan().any() else hard,
             "soft_acc": site.accuracy(self.work.val, self.learner.masked),
-            "kept_weights": sum(int(kept.count_nonzero()) for kept in mask.values()),
+            "kept_weights": int(sum(kept.count_nonzero() for kept in mask.values())),
         }
 
     def finish(self) -> Findings:

@@ -1,6 +1,7 @@
 """SimCLR pretraining (Chen et al., 2020). Only the backbone is carried over."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from masksweep.core.work import PretrainWork
-from masksweep.models.encoder import Batch
+from masksweep.models.batch import Batch
 from masksweep.trainables.augment import augment
-from masksweep.trainables.feed import autocast, shuffled_batches
+from masksweep.trainables.feed import Numbers, autocast, shuffled_batches
 from masksweep.trainables.networks import load_encoder, write_weights
 from masksweep.trainables.trainer import Findings, WeightTrainer
 from masksweep.trainables.workspace import Workspace
@@ -76,14 +77,21 @@ class SimclrTrainer(WeightTrainer):
         self.optimizer.param_groups[0]["lr"] = rate_at(self.epoch, self.work)
         return shuffled_batches(len(self.train), self.work.batch_size, rng)
 
-    def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
-        return self.descend(self._contrast(self.train.take(batch), rng)[0])
+    def train_step(self, batch: Numbers, rng: np.random.Generator) -> Tensor:
+        views = self._views(self.train.take(np.asarray(batch)), rng)
+        embed = partial(self._embed, precision=self.work.precision)
+        return self.descend(views, embed, lambda both: contrast(both, self.work.temperature)[0])
 
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         rng = np.random.default_rng(self.work.seed)  # the same views in every epoch
         batches = shuffled_batches(len(self.val), self.work.batch_size, rng)
-        results = [self._contrast(self.val.take(batch), rng) for batch in batches]
+        results = []
+        for batch in batches:
+            parts = self._views(self.val.take(batch), rng).chunk(self.backpropagate.parts)
+            results.append(
+                contrast(torch.cat(list(map(self._embed, parts))), self.work.temperature)
+            )
         hits = torch.cat([found for _, found in results])
         loss = sum(loss.item() * len(found) for loss, found in results) / len(hits)
         return {"val_loss": loss, "val_acc": hits.double().mean().item()}
@@ -93,8 +101,9 @@ class SimclrTrainer(WeightTrainer):
         write_weights(self.folder, self.work.id, self.encoder.blueprint, backbone)
         return Findings({"val_acc": self.history["val_acc"][self.best_epoch - 1]})
 
-    def _contrast(self, images: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        views = augment(images.to(self.encoder.device, non_blocking=True).repeat(2, 1, 1, 1), rng)
-        with autocast(views.device, self.work.precision if torch.is_grad_enabled() else "float32"):
-            embeddings = self.encoder.run(Batch(views)).values
-        return contrast(embeddings, self.work.temperature)
+    def _views(self, images: Tensor, rng: np.random.Generator) -> Tensor:
+        return augment(images.to(self.encoder.device, non_blocking=True).repeat(2, 1, 1, 1), rng)
+
+    def _embed(self, views: Tensor, precision: str = "float32") -> Tensor:
+        with autocast(views.device, precision):
+            return self.encoder.run(Batch(views)).values

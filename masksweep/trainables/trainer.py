@@ -1,7 +1,7 @@
 """The loop that every kind of training shares."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,20 +10,19 @@ import torch
 from torch import Tensor
 
 from masksweep.core.work import TrainingWork
+from masksweep.masks.learner import adam
 from masksweep.models.encoder import Weights
 from masksweep.store.records import History, epochs_in
+from masksweep.trainables.devices import tf32
+from masksweep.trainables.feed import Numbers
+from masksweep.trainables.gradients import Backpropagation
+from masksweep.trainables.replay import Replay
 
 
 @dataclass
 class Findings:
     metrics: dict[str, float] = field(default_factory=dict)
     tensors: list[dict[str, Any]] = field(default_factory=list)
-
-
-def allow_tf32(allowed: bool) -> None:
-    """A GPU's training steps use TF32. Whatever is measured uses full float32."""
-    # Setting torch's newer flags instead would make any code that reads these ones raise.
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
 
 
 class Trainer:
@@ -37,6 +36,8 @@ class Trainer:
 class EpochTrainer(Trainer):
     work: TrainingWork
     optimizer: torch.optim.Optimizer
+    backpropagate: Backpropagation
+    replay: Replay | None = None
 
     def __init__(self) -> None:
         self.history: History = {}
@@ -56,20 +57,24 @@ class EpochTrainer(Trainer):
         rng = np.random.default_rng([self.work.seed, self.epoch])
         total: Tensor | float = 0.0
         count = 0
-        allow_tf32(True)
-        for batch in self.begin_epoch(rng):
-            total = total + self.train_step(batch, rng).detach() * len(batch)  # on the device
-            count += len(batch)
-        allow_tf32(False)
+        with tf32(True):
+            for batch in self.begin_epoch(rng):
+                total = total + self._step(batch, rng) * len(batch)  # it stays on the device
+                count += len(batch)
         row = {"loss": float(total) / count, "train_seconds": time.perf_counter() - started}
         for column, value in (row | self.validate()).items():
             self.history.setdefault(column, []).append(value)
+
+    def _step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
+        if self.replay is None:
+            return self.train_step(batch, rng)
+        return self.replay(lambda numbers: self.train_step(numbers, rng), batch)
 
     def begin_epoch(self, rng: np.random.Generator) -> Iterable[np.ndarray]:
         """Advance any schedule, and return the epoch's batches."""
         raise NotImplementedError
 
-    def train_step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
+    def train_step(self, batch: Numbers, rng: np.random.Generator) -> Tensor:
         """Update on one batch, and return its loss."""
         raise NotImplementedError
 
@@ -109,7 +114,8 @@ class WeightTrainer(EpochTrainer):
     def __init__(self, module: torch.nn.Module, lr: float) -> None:
         super().__init__()
         self.module = module
-        self.optimizer = torch.optim.Adam(module.parameters(), lr=lr, fused=True)
+        self.optimizer = adam(list(module.parameters()), lr)
+        self.backpropagate = Backpropagation([p for p in module.parameters() if p.requires_grad])
         self.best = {name: tensor.clone() for name, tensor in module.state_dict().items()}
 
     @property
@@ -117,8 +123,10 @@ class WeightTrainer(EpochTrainer):
         """The epoch whose weights are kept, counted from 1."""
         raise NotImplementedError
 
-    def descend(self, loss: Tensor) -> Tensor:
-        loss.backward()
+    def descend(
+        self, batch: Any, embed: Callable[[Any], Tensor], loss_of: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        loss = self.backpropagate(batch, embed, loss_of)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss

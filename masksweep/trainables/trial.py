@@ -18,9 +18,10 @@ from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
 from masksweep.trainables import controls
 from masksweep.trainables.base import BaseTrainer
+from masksweep.trainables.devices import tf32
 from masksweep.trainables.mask import MaskTrainer
 from masksweep.trainables.simclr import SimclrTrainer
-from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer, allow_tf32
+from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer
 from masksweep.trainables.workspace import Workspace
 
 _EPOCHS_WORTH_COMPILING = 30
@@ -46,8 +47,10 @@ class Trial:
             and workspace.device.type == "cuda"
             and getattr(work, "epochs", 0) >= _EPOCHS_WORTH_COMPILING
         )
-        allow_tf32(False)
-        self.trainer: Trainer = TRAINERS[type(work)](work, workspace)
+        if workspace.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        with tf32(False):
+            self.trainer: Trainer = TRAINERS[type(work)](work, workspace)
         self.resumed_at = 0
         if isinstance(self.trainer, EpochTrainer):
             self._resume(self.trainer)
@@ -61,6 +64,7 @@ class Trial:
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
+    @tf32(False)
     def step(self) -> Record | None:
         """Run an epoch. After the last, store and return the record."""
         trainer = self.trainer
@@ -85,6 +89,7 @@ class Trial:
         return record
 
     def _conclude(self, findings: Findings, divergence: str | None = None) -> Record:
+        trainer = self.trainer
         record = Record(
             "diverged" if divergence else "finished",
             divergence,
@@ -94,11 +99,13 @@ class Trial:
             self.seconds,
             provenance={
                 "work": self.work.describe(),
-                "host": self._workspace.host,
+                **self._workspace.description,
                 "process": os.getpid(),
                 "memory_bytes": psutil.Process().memory_info().rss,
-                "gpu_bytes": torch.cuda.max_memory_reserved(),
-                "device": self._workspace.device.type,
+                "gpu_bytes": torch.cuda.max_memory_allocated(),
+                "batch_parts": trainer.backpropagate.parts
+                if isinstance(trainer, EpochTrainer)
+                else 1,
                 "resumed_at": self.resumed_at,
             },
         )

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 
 from masksweep.core.identity import fingerprint
+from masksweep.core.machine import versions
 from masksweep.models.encoder import Encoder, Items
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.problem_files import ProblemFile
 from masksweep.store.run_folder import RunFolder
+from masksweep.trainables.devices import describe
 from masksweep.trainables.feed import Feed
 from masksweep.trainables.networks import FrozenNetwork
 
@@ -32,11 +34,16 @@ def prepare_process(threads: int) -> None:
 
 class Workspace:
     def __init__(
-        self, folder: RunFolder, cache: NodeCache, device: str | None = None, node: str = ""
+        self,
+        folder: RunFolder,
+        cache: NodeCache,
+        device: torch.device | str = "cpu",
+        node: str = "",
     ) -> None:
         self.folder, self.cache = folder, cache
-        self.host = f"{socket.gethostname()} {node}".strip()
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        host = f"{socket.gethostname()} {node}".strip()
+        self.device = torch.device(device)
+        self.description = {"host": host, **describe(self.device), "libraries": versions()}
         self._network: FrozenNetwork | None = None
         self._feeds: dict[tuple[str, int], Feed] = {}
 

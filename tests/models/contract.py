@@ -9,6 +9,7 @@ from masksweep.masks.learner import MaskLearner
 from masksweep.masks.methods.continuous_sparsification import ContinuousSparsification
 from masksweep.masks.units import Units
 from masksweep.objectives import odd_one_out
+from masksweep.trainables.devices import tf32
 from masksweep.trainables.feed import Feed
 
 
@@ -16,6 +17,7 @@ def assert_close(actual, expected, tolerance):
     assert (actual - expected).norm() <= tolerance * expected.norm() + 1e-7
 
 
+@tf32(False)
 def check_fast_path(encoder, items, starts, cache):
     """The default step has the loss and gradients of autograd through the stock forward pass."""
     encoder.requires_grad_(False)
@@ -43,6 +45,7 @@ def check_fast_path(encoder, items, starts, cache):
 
         feed = Feed(encoder, encoder.encode(items), index, start)
         feed.cache_prefix(cache, f"prefix-{start}")
+        feed.hold_on_device()
         embeddings = feed.embed(np.arange(len(index)), learner.masked)
         loss = odd_one_out.loss(embeddings)
         learner.step(loss)
@@ -55,6 +58,7 @@ def check_fast_path(encoder, items, starts, cache):
     assert all(torch.equal(before[name], now) for name, now in encoder.state_dict().items())
 
 
+@tf32(False)
 def check_base_gradients(encoder, items):
     parameters = list(encoder.requires_grad_().parameters())
     feed = Feed(encoder, encoder.encode(items), np.arange(len(items)).reshape(-1, 4), 0)

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
+import torch
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 import masksweep
@@ -20,7 +21,7 @@ from tests.studies import assert_same_results, changed
 from tests.sweep.processes import LONGER, Reader, finish, start, wait_for, write_study
 from tests.sweep.servers import SECRET, lab
 
-ON_GPUS = changed(LONGER, resources={"gpus_per_trial": 1})
+ON_GPUS = changed(LONGER, resources={"gpus_per_trial": 1, "pretend_gpus": True})
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +150,7 @@ def test_what_cannot_work_is_refused(servers, tmp_path):
         ("Nothing answers", ["run", "--address", nobody, "--out", tmp_path / "a"], {}),
         ("needs its token", ["submit", "--address", nodes.url, "--out", uri], wrong_token),
         ("needs its token", ["run", "--address", nodes.address, "--out", uri], wrong_token),
+        ("torch cannot", ["run", "--address", nodes.address, "--out", tmp_path / "b"], {}),
         ("absolute path", ["submit", "--address", nodes.url, "--out", "runs/here"], {}),
         ("Cannot write", ["run", "--out", uri.replace("//lab", "//no-such-bucket")], {}),
         (
@@ -158,4 +160,20 @@ def test_what_cannot_work_is_refused(servers, tmp_path):
         ),
     ]
     for message, (command, *options), popen in cases:
+        if message == "torch cannot" and torch.cuda.is_available():
+            continue  # then the nodes' pretend GPU is a real one
         assert message in finish(start(command, study, *options, **popen), code=1)
+
+
+def test_a_signal_during_an_upload_publishes_no_torn_object(servers):
+    folder, content = RunFolder(servers[1].uri("signals")), os.urandom(3_000_000)
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for number in range(1, 30):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, number * 0.001)
+                folder.write(str(number), content)
+                time.sleep(5)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert folder.list() and all(folder.read(name) == content for name in folder.list())

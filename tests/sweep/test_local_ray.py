@@ -78,10 +78,11 @@ with local_ray(num_cpus=1, include_dashboard=False):
     assert ray.is_initialized()
 print(first.progress.trained, second.progress.trained)
 """
+    (long_path := tmp_path / ("scratch" * 12)).mkdir()
     done = subprocess.run(
         [sys.executable, "-c", script],
         cwd=tmp_path,
-        env=watched(tmp_path),
+        env=watched(tmp_path) | {"TMPDIR": str(long_path)},
         capture_output=True,
         text=True,
     )

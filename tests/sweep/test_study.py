@@ -182,7 +182,7 @@ def test_a_trial_that_raises_is_retried_then_failed_then_run_next_time(
         results = run_here(PLANTED, tmp_path)
     failed = results.candidates.query("status == 'failed'")
     assert sorted(attempts) == sorted(3 * failed.id.tolist()) and len(failed) == 2
-    assert failed.reason.str.contains("Out of memory. Lower masks.batch_size").all()
+    assert failed.reason.str.contains("Out of memory, even with the batch in parts").all()
     assert len(results.progress.failures) == 2 and len(results.runs) == 12
     assert verdicts(results).provisional.all()
     assert_same_results(run_here(PLANTED, tmp_path), finished)

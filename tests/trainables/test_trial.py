@@ -171,7 +171,7 @@ def test_folders_that_share_a_node_never_share_a_prefix_of_other_weights(tmp_pat
 
 
 def test_torchs_own_flags_can_still_be_read_after_a_trial(tmp_path):
-    bench = Bench(PLANTED, tmp_path)
+    bench, before = Bench(PLANTED, tmp_path), torch.backends.cudnn.allow_tf32
     bench.trial(bench.work("search")).run()
-    assert not torch.backends.cudnn.allow_tf32
+    assert torch.backends.cudnn.allow_tf32 == before
     assert torch.get_float32_matmul_precision() == "highest"

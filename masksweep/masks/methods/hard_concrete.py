@@ -14,6 +14,7 @@ class HardConcrete:
     """
 
     temperature = 2 / 3
+    is_noisy = True
     LOW, HIGH = -0.1, 1.1
 
     def __init__(self, final_temperature: float | None = None) -> None:

@@ -12,13 +12,16 @@ class WorkerDied(Exception):
 
 def describe_failure(error: BaseException, request: Request) -> str:
     text = f"{type(error).__name__}: {error}"
-    section = STEPS[request.step].section
-    advice = (
-        f"Lower {section}.batch_size or resources.cache_gb, or run fewer trials at once by "
-        "raising resources.gpus_per_trial or resources.cpus_per_trial."
-    )
+    advice = "Give each trial more, by raising resources.gpus_per_trial or resources.cpus_per_trial"
     if any(sign in text for sign in _OUT_OF_MEMORY):
-        return f"Out of memory. {advice}"
+        smaller = "a later masks.start, " if STEPS[request.step].section == "masks" else ""
+        return (
+            f"Out of memory, even with the batch in parts. {advice}. If it has a whole card or "
+            f"node, it needs {smaller}a smaller model or a larger machine."
+        )
     if isinstance(error, WorkerDied):
-        return f"Its worker or node died, perhaps for lack of memory. {advice}"
+        return (
+            f"Its worker or node died, perhaps for lack of memory. {advice}, or lower "
+            "resources.cache_gb."
+        )
     return " ".join(text.split())[:500]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from masksweep.core.errors import StoreError
+from masksweep.core.errors import FatalError
 from masksweep.store.progress import Progress, RunningTrial, StepProgress
 from masksweep.store.records import History, Record, epochs_in
 from masksweep.store.run_folder import RunFolder
@@ -76,7 +76,7 @@ class Ledger:
         """End a attempt. The worker has stored its record, unless it was pruned or it failed."""
         attempt = self.attempts.pop(name)
         request = attempt.request
-        if isinstance(outcome, StoreError):
+        if isinstance(outcome, FatalError):
             raise outcome  # every other trial would fail in the same way, after all its training
         if isinstance(outcome, Record):
             record = outcome

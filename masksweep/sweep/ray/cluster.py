@@ -1,29 +1,22 @@
 """The Ray that a study runs on: the caller's, one at an address, or a local one of its own."""
 
 import logging
-import math
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import ray
-import yaml
 from ray._private.runtime_env.constants import RAY_JOB_CONFIG_JSON_ENV_VAR
-from ray.exceptions import AuthenticationError, GetTimeoutError, RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import AuthenticationError
 
 from masksweep.core.errors import MasksweepError
-from masksweep.store.lease import check_shared
 from masksweep.sweep.ray.bundle import bundle
 from masksweep.sweep.ray.local_ray import local_ray, token_path
-from masksweep.sweep.ray.placement import NodeShape
 
 CONNECT_SECONDS = 5
-NODE_CHECK_SECONDS = 180
 
 
 @contextmanager
@@ -102,49 +95,3 @@ def refused_token(address: str) -> MasksweepError:
         f"The cluster at {address} needs its token, and this machine has none or another. Put it "
         "in ~/.ray/auth_token or RAY_AUTH_TOKEN. `ray get-auth-token` on the head node prints it."
     )
-
-
-def node_shapes(may_scale: bool) -> list[NodeShape]:
-    """The nodes that are up, and the kinds that an autoscaler could add."""
-    live = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    shapes = [_shape(resources, 1) for resources in live]
-    if may_scale:
-        on_head = ray.remote(num_cpus=0, resources={"node:__internal_head__": 0.001})
-        shapes += ray.get(on_head(_startable_nodes).remote())
-    return shapes
-
-
-def _shape(resources: dict[str, Any], count: int) -> NodeShape:
-    memory_gb = resources.get("memory", 0) / 1e9 or None
-    return NodeShape(resources.get("CPU", 0), resources.get("GPU", 0), memory_gb, count)
-
-
-def _startable_nodes() -> list[NodeShape]:
-    if "KUBERAY_GEN_RAY_START_CMD" in os.environ:
-        return [NodeShape(math.inf, math.inf)]  # its worker groups are known to Kubernetes alone
-    file = Path.home() / "ray_bootstrap_config.yaml"  # where Ray's launcher leaves them
-    config = yaml.safe_load(file.read_bytes()) if file.exists() else {}
-    return [
-        _shape(kind.get("resources", {}), count)
-        for name, kind in config.get("available_node_types", {}).items()
-        if name != config["head_node_type"]
-        and (count := kind.get("max_workers", config.get("max_workers", 1)))
-    ]
-
-
-def check_storage(location: str, lease: str) -> None:
-    """Nodes that join later check for themselves, before their first trial."""
-    check = ray.remote(num_cpus=0)(check_shared)
-    calls = {
-        check.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n["NodeID"], soft=False))
-        .remote(location, lease): n["NodeManagerHostname"]
-        for n in ray.nodes()
-        if n["Alive"] and n["Resources"].get("CPU")
-    }  # fmt: skip
-    for call, host in calls.items():
-        try:
-            ray.get(call, timeout=NODE_CHECK_SECONDS)
-        except ray.exceptions.RayTaskError as error:
-            raise MasksweepError(f"On the node {host}: {error.cause}") from None
-        except (GetTimeoutError, RayError):
-            continue  # it is slow or has just left

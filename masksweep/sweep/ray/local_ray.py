@@ -18,9 +18,13 @@ from typing import Any
 import psutil
 import ray
 from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
 
+from masksweep.core.machine import usable_cpus
 from masksweep.sweep.ray.environment import environment
 from masksweep.sweep.ray.worker import cache_directory
+
+_LONGEST_TEMPORARY_PATH = 32
 
 
 def token_path() -> str:
@@ -60,7 +64,8 @@ def local_ray(**options: Any) -> Iterator[None]:
     """Start Ray, and at the end stop it with all its processes. `options` go to `ray.init`."""
     ours, home = psutil.Process(), str(Path.home())
     earlier = set(ours.children(recursive=True))
-    with private_ray() as for_nodes:
+    with private_ray() as for_nodes, _short_temporary_path() as temporary:
+        options = {"num_cpus": min(usable_cpus(), get_num_cpus()), **temporary, **options}
         cache = None
         try:
             with environment(for_nodes):
@@ -83,6 +88,19 @@ def local_ray(**options: Any) -> Iterator[None]:
                     process.kill()
             if cache:
                 shutil.rmtree(cache, ignore_errors=True)
+
+
+@contextmanager
+def _short_temporary_path() -> Iterator[dict[str, str]]:
+    """Ray's sockets lie in its temporary folder, and a socket's path has at most 107 bytes."""
+    folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
+    if len(bytes(folder)) <= _LONGEST_TEMPORARY_PATH:
+        yield {}
+        return
+    # Only a link lies in /tmp, because the cache belongs on the disk that the user chose.
+    with tempfile.TemporaryDirectory(prefix="ms-", dir="/tmp") as short:
+        Path(short, "t").symlink_to(folder.resolve())
+        yield {"_temp_dir": f"{short}/t/ray"}
 
 
 def _with_descendants(processes: set[psutil.Process]) -> list[psutil.Process]:

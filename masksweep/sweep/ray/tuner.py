@@ -13,13 +13,16 @@ from ray.tune.execution import class_cache
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from masksweep.core.errors import MasksweepError, StoreError
+from masksweep.core.errors import FatalError, MasksweepError
+from masksweep.core.machine import versions
 from masksweep.store.records import Record
 from masksweep.sweep.engine.failures import WorkerDied
 from masksweep.sweep.engine.ledger import Attempt, Ledger
+from masksweep.sweep.ray import nodes
 from masksweep.sweep.ray.environment import environment
 from masksweep.sweep.ray.metrics import Metrics
 from masksweep.sweep.ray.placement import Placement
+from masksweep.sweep.ray.waiting import Waiting
 from masksweep.sweep.ray.worker import Assignment, Report, Worker
 
 
@@ -29,6 +32,10 @@ class PlanSearcher(Searcher):
     def __init__(self, ledger: Ledger, placement: Placement, lease: str) -> None:
         super().__init__()
         self.ledger, self._placement, self._lease = ledger, placement, lease
+        self._libraries = versions()
+        self.latest_share = placement.per_trial(ledger.study.experiments[0])
+        for request in ledger.plan.requests:
+            placement.observe(request)
         # Tune swallows errors from its hooks for ended trials, so those only leave word here.
         self.ended: dict[str, Record | Exception] = {}
 
@@ -38,13 +45,13 @@ class PlanSearcher(Searcher):
             return Searcher.FINISHED if self.ledger.plan.complete else None
         self.ledger.attempts[trial_id] = Attempt(request)
         study, folder = self.ledger.study, self.ledger.folder
-        cpus, gpus = self._placement.per_trial(request.experiment)
+        self.latest_share = self._placement.per_trial(request.experiment, request.work)
         done, total = self.ledger.counts
         assignment = Assignment(
             label=f"{study.name} ({done} of {total} done): {request.label}",
             work=request.work,
-            cpus=cpus,
-            gpus=gpus,
+            share=self.latest_share,
+            libraries=self._libraries,
             location=folder.location,
             lease=self._lease,
             store_patience=folder.patience,
@@ -59,15 +66,18 @@ class PlanSearcher(Searcher):
     def take_report(self, trial_id: str, report: Report) -> Attempt:
         attempt = self.ledger.attempts[trial_id]
         attempt.history, attempt.seconds = report.history, report.seconds
-        if report.store_error:
-            self.ended[trial_id] = StoreError(report.store_error)
+        if report.fatal_error:
+            self.ended[trial_id] = FatalError(report.fatal_error)
         elif report.record:
             self.ended[trial_id] = report.record
         return attempt
 
     def settle(self) -> None:
         while self.ended:
-            self.ledger.settle(*self.ended.popitem())
+            name, outcome = self.ended.popitem()
+            request = self.ledger.attempts[name].request
+            self.ledger.settle(name, outcome)
+            self._placement.observe(request)
 
     def save(self, checkpoint_path: str) -> None:
         """There is nothing to save: a study resumes from its run folder."""
@@ -94,8 +104,8 @@ class PruningScheduler(FIFOScheduler):
 
 
 class _Watch(tune.Callback):
-    def __init__(self, searcher: PlanSearcher, tick: Callable[[], None]) -> None:
-        self._searcher, self._tick = searcher, tick
+    def __init__(self, searcher: PlanSearcher, tick: Callable[[], None], waiting: Waiting) -> None:
+        self._searcher, self._tick, self._waiting = searcher, tick, waiting
         self._metrics = Metrics(searcher.ledger)
 
     def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
@@ -105,6 +115,7 @@ class _Watch(tune.Callback):
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
         self._searcher.take_report(trial.trial_id, result["report"])
+        self._waiting.end()
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         self._searcher.ended[trial.trial_id] = _error_of(trial)
@@ -112,6 +123,9 @@ class _Watch(tune.Callback):
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         self._searcher.settle()
         self._tick()
+        if any(attempt.started for attempt in self._searcher.ledger.attempts.values()):
+            self._waiting.end()
+        self._waiting.go_on(self._searcher.latest_share)
         self._metrics.export_if_due()
 
     def on_experiment_end(self, trials: Any, **info: Any) -> None:
@@ -133,9 +147,11 @@ def run_trials(
     tick: Callable[[], None],
     placement: Placement,
     lease: str,
+    say: Callable[[str], None],
 ) -> None:
     """Run until the plan is complete, or `tick`, which is called throughout, raises."""
     searcher = PlanSearcher(ledger, placement, lease)
+    waiting = Waiting(ledger.study.resources.wait_minutes, lambda: nodes.shapes(False), say)
     settings = {
         "RAY_AIR_NEW_OUTPUT": "0",
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -145,7 +161,11 @@ def run_trials(
         "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     }
     trainable = tune.with_resources(
-        Worker, lambda config: {"cpu": config["assignment"].cpus, "gpu": config["assignment"].gpus}
+        Worker,
+        lambda config: {
+            "cpu": config["assignment"].share.cpus,
+            "gpu": config["assignment"].share.gpus,
+        },
     )
     # Tune would copy these into each worker's runtime environment, which the dashboard serves.
     credentials = {name for name in class_cache.ENV_VARS_TO_PROPAGATE if name.startswith("AWS_")}
@@ -165,7 +185,7 @@ def run_trials(
                 run_config=tune.RunConfig(
                     storage_path=scratch,
                     verbose=0,
-                    callbacks=[_Watch(searcher, tick)],
+                    callbacks=[_Watch(searcher, tick, waiting)],
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             ).fit()

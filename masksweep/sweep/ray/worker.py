@@ -8,14 +8,15 @@ import ray
 from ray import tune
 
 from masksweep.core import user_code
-from masksweep.core.errors import StoreError
+from masksweep.core.errors import FatalError
 from masksweep.core.settings import Resources
 from masksweep.core.work import Work
-from masksweep.store.lease import check_shared
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.records import History, Record, epochs_in
 from masksweep.store.run_folder import RunFolder
 from masksweep.sweep.ray.bundle import arrived
+from masksweep.sweep.ray.nodes import check_fit
+from masksweep.sweep.ray.placement import Share
 
 if TYPE_CHECKING:
     from masksweep.trainables.trial import Trial
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 class Assignment:
     label: str
     work: Work = field(repr=False)
-    cpus: int = field(repr=False)
-    gpus: float = field(repr=False)
+    share: Share = field(repr=False)
+    libraries: dict[str, str | None] = field(repr=False)  # the driver's
     location: str = field(repr=False)
     lease: str = field(repr=False)
     store_patience: float | None = field(repr=False)
@@ -40,7 +41,7 @@ class Report:
     history: History = field(default_factory=dict)
     seconds: float = 0.0
     record: Record | None = None
-    store_error: str | None = None
+    fatal_error: str | None = None
 
 
 def cache_directory() -> Path:
@@ -68,28 +69,35 @@ class Worker(tune.Trainable):
             epoch = epochs_in(trial.history) + 1
             ray._raylet.setproctitle(f"ray::{self._assignment.label}, epoch {epoch}")
             record = trial.step()
-        except StoreError as error:
+        except FatalError as error:
             self._trial = None
-            return {"report": Report(store_error=str(error)), "done": True}
+            return {"report": Report(fatal_error=str(error)), "done": True}
         if record:
             self._trial = None
         return {"report": Report(trial.history, trial.seconds, record), "done": bool(record)}
 
     def _begin(self) -> "Trial":
         # Imported here, because the driver imports this file and has no use for torch.
+        from masksweep.trainables.devices import claim_gpu
         from masksweep.trainables.trial import Trial
         from masksweep.trainables.workspace import Workspace, prepare_process
 
         assignment = self._assignment
         print(assignment.label, flush=True)  # for the actor's log in the dashboard
         if self._workspace is None:
-            check_shared(assignment.location, assignment.lease, assignment.store_patience)
+            check_fit(
+                assignment.location,
+                assignment.lease,
+                assignment.libraries,
+                assignment.store_patience,
+            )
             user_code.trusted_root = assignment.code and arrived(assignment.code)
-            prepare_process(assignment.cpus)
+            prepare_process(assignment.share.threads)
+            gpus = 0 if assignment.resources.pretend_gpus else assignment.share.gpus
             self._workspace = Workspace(
                 RunFolder(assignment.location, assignment.store_patience),
                 NodeCache(cache_directory(), assignment.resources.cache_gb),
-                device=None if assignment.gpus else "cpu",
+                device=claim_gpu(gpus) if gpus else "cpu",
                 node=ray.get_runtime_context().get_node_id()[:8],
             )
         return Trial(assignment.work, self._workspace, assignment.resources)
