@@ -1,7 +1,8 @@
 """A run folder, opened for reading."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
     from masksweep.models.encoder import Encoder
 
 
+def _empty(table: str) -> pd.DataFrame:
+    return SCHEMAS[table].empty_table().to_pandas()
+
+
 @dataclass(frozen=True, repr=False)
 class Results:
     """The tables of a study, as DataFrames with the columns of docs/tables.md."""
@@ -32,6 +37,8 @@ class Results:
     layers: pd.DataFrame
     overlap: pd.DataFrame
     effects: pd.DataFrame
+    damage: pd.DataFrame = field(default_factory=partial(_empty, "damage"))
+    checks: pd.DataFrame = field(default_factory=partial(_empty, "checks"))
     # These are absent where the tables did not come from a run folder.
     study: Study | None = None
     progress: Progress | None = None

@@ -41,7 +41,9 @@ def write_study(directory, **sections):
         "data": {"train": 16, "val": 8, "test": 8},
         "base": {"seeds": 0, "epochs": 1, "gate": 0},
         "masks": {"lr": 0.01, "init": 0.01, "start": "last", "epochs": 2, "gate": 0, "repeats": 1},
-        "resources": {"cpus_per_trial": 1},
+        "controls": ["random_network", "random_mask"],
+        "resources": {"cpus_per_trial": 1, "gpus_per_trial": 0},
     }
+    study["masks"]["penalty"] = 1e-8
     (directory / "own.yaml").write_text(json.dumps(study | sections))
     return directory / "own.yaml"

@@ -33,7 +33,8 @@ LANGUAGE = {
     "masks": {"lr": 0.01, "init": 0.01, "start": ["all", "last"], "epochs": 3, "batch_size": 8},
     "resources": {"cpus_per_trial": 1},
 }
-LANGUAGE["masks"] |= {"gate": 0, "repeats": 1}
+LANGUAGE["masks"] |= {"penalty": 1e-8, "gate": 0, "repeats": 1}
+PLANTED["controls"] = LANGUAGE["controls"] = ["random_network", "random_mask"]
 
 VISION = {**LANGUAGE, "tasks": "inside_contact", "models": "resnet_tiny"}
 VISION["data"] = {**LANGUAGE["data"], "image_size": 32}

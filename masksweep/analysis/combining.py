@@ -46,14 +46,24 @@ def load_many(folders: Source | Iterable[Source] | Mapping[str, Source]) -> Resu
     for number, part in enumerate(parts):
         owned = [key for key, owner in owners.items() if owner == number]
         kept = {name: _rows_of(getattr(part, name), owned) for name in BY_BASE_MODEL}
-        kept["pretraining"] = part.pretraining
-        ids = pd.concat([table.id.astype(object) for table in kept.values() if "id" in table])
+        kept |= {name: getattr(part, name) for name in pieces if name not in kept}
+        ids = pd.concat(
+            [
+                table.id.astype(object)
+                for name, table in kept.items()
+                if "id" in table and name != "epochs"
+            ]
+        )
         kept["epochs"] = part.epochs[part.epochs.id.isin(ids.dropna())]
         for name, table in kept.items():
             pieces[name].append(table.assign(folder=names[number]))
 
     joined = {name: _stacked(frames) for name, frames in pieces.items()}
-    for name, key in [("epochs", ["id", "epoch"]), ("pretraining", ["id", "model"])]:
+    for name, key in [
+        ("epochs", ["id", "epoch"]),
+        ("pretraining", ["id", "model"]),
+        ("checks", [*EXPERIMENT, "subroutine", "check"]),
+    ]:
         joined[name] = joined[name].drop_duplicates(key, ignore_index=True)
     progress = _joint_progress(parts)
     return tables.with_current_effects(
@@ -91,6 +101,8 @@ def pool_tasks(results: Results, pools: Mapping[str, Sequence[str]] | None = Non
         return rows.assign(task=rows.pool, base_model=rows.number).drop(columns=["pool", "number"])
 
     changed = {name: pooled(getattr(results, name)) for name in BY_BASE_MODEL}
+    checks = results.checks.merge(members[[*EXPERIMENT, "pool"]].drop_duplicates())
+    changed["checks"] = checks.assign(task=checks.pool).drop(columns="pool")
     # No one experiment's settings describe a pool.
     study = results.study and results.study.model_copy(update={"experiments": []})
     return tables.with_current_effects(replace(results, **changed, study=study))

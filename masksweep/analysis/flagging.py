@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import pandas as pd
 
 from masksweep.analysis import settings, tables
-from masksweep.analysis.selection import ROUNDING
+from masksweep.analysis.advice import KINDS, levers
+from masksweep.analysis.evidence import intact_accuracies
+from masksweep.analysis.rule import SIZEABLE
+from masksweep.analysis.selection import ROUNDING, SEARCH
 from masksweep.analysis.statistics import QUESTION, measured_runs
 from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.analysis.wording import accuracy, base_models, counted, listed
@@ -17,114 +21,43 @@ from masksweep.results import Results
 LOPSIDED = 0.15  # a gap between a base model's two partition accuracies
 ENOUGH_BASE_MODELS = 3
 NEAR_EDGE = 0.1  # a share of a range, on its own scale
-SHORT_COMPLEMENT = "the complement is too small"  # how such a run's reason begins
 _LIMITS = {("penalty", 0), ("keep", 0), ("keep", 1)}  # nothing lies beyond these
-
-# Each kind's heading and advice, the gravest first.
-KINDS = {
-    "failed": (
-        "Trials failed",
-        "A winner chosen beside a failed candidate is provisional. Fix the error and run the same "
-        "command again, which retries only what failed.",
-    ),
-    "base_below_gate": (
-        "A base model missed its gate",
-        "It is left out of every effect. Raise base.epochs, base.patience or data.train, or give "
-        "base.lr several values.",
-    ),
-    "one_subroutine": (
-        "A base model learned mainly one subroutine",
-        "An ablation cannot take away, or spare, what was never learned. Train for longer "
-        "(base.epochs, base.patience) or raise base.gate.",
-    ),
-    "no_winner": (
-        "No candidate passed the gate",
-        "The effects cover only base models with a winner. Lower masks.penalty, raise masks.epochs "
-        "or widen masks.lr and masks.init.",
-    ),
-    "empty_mask": (
-        "A mask is empty",
-        "Removing no weights tests nothing. Lower masks.penalty or raise masks.init.",
-    ),
-    "full_mask": (
-        "A mask keeps every weight",
-        "The subnetwork is the whole model. Raise masks.penalty, masks.lr or masks.epochs, or "
-        "lower masks.init.",
-    ),
-    "repeat_below_gate": (
-        "A repeat missed the gate on test data",
-        "It stays in the effects, though its subnetwork does not compute the subroutine well. "
-        "Raise masks.epochs, or data.val if the winner passed by luck.",
-    ),
-    "diverged": (
-        "Trials diverged",
-        "They are left out of selection and of the effects. Lower that step's lr.",
-    ),
-    "few_base_models": (
-        "Fewer than three base models",
-        "Intervals are absent or very wide. Add seeds to base.seeds; finished work is reused.",
-    ),
-    "no_control": (
-        "No control has a result",
-        "Nothing shows that the ablation effect comes from training. Set controls to "
-        "[random_network, random_mask], and let the study finish.",
-    ),
-    "control_below_gate": (
-        "A random-network control missed the gate",
-        "Its mask does not compute the subroutine, so it is easy to beat. Rest the comparison on "
-        "the random-mask control, or raise masks.epochs.",
-    ),
-    "small_complement": (
-        "A complement mask is smaller than its subnetwork",
-        "Where a subnetwork holds over half of a tensor, too few weights are left to match it, so "
-        "this control is easy to beat. Raise masks.penalty or lower masks.init for sparser masks, "
-        "or rest the comparison on the random-mask control.",
-    ),
-    "grid_edge": (
-        "A winner lies at the edge of the search",
-        "A better mask may lie beyond it, which matters most where the verdict is not modular. "
-        "Extend the axis past that edge: a grid trains only its new candidates, and a search with "
-        "a range starts anew.",
-    ),
-}
-# Magnitude masks are not trained, so the settings of training cannot help them.
-_ADVICE_FOR_MAGNITUDE = {
-    "no_winner": "The effects cover only base models with a winner. Add higher values to "
-    "masks.keep, or choose a masks.method that learns the mask.",
-    "empty_mask": "Removing no weights tests nothing. Raise the lowest masks.keep.",
-    "full_mask": "The subnetwork is the whole model. Lower the highest masks.keep.",
-    "repeat_below_gate": "It stays in the effects, though its subnetwork does not compute the "
-    "subroutine well. Raise data.val, as the winner may have passed by luck.",
-    "control_below_gate": "Masking by magnitude cannot teach an untrained network the subroutine, "
-    "so this control is easy to beat. Rest the comparison on the random-mask control.",
-    "small_complement": "A mask that keeps over half of a tensor leaves too few weights to match "
-    "it, so this control is easy to beat. Give masks.keep no value over 0.5, or rest the "
-    "comparison on the random-mask control.",
+WEAK, UNABLE = 0.85, (1 + CHANCE) / 2  # a base model's mean accuracy on a partition
+# These bear on what a verdict means, so their messages are part of its explanation.
+CAVEATS = {
+    "weak_base_model",
+    "shortcut",
+    "margin",
+    "small_test",
+    "unchecked_data",
+    "frozen_stages_suffice",
+    "not_borne_out",
 }
 
-Finding = tuple[tuple, str, str]  # a task, model and perhaps subroutine; the kind; the message
+
+class Finding(NamedTuple):
+    where: tuple  # a task, a model and perhaps a subroutine
+    kind: str
+    message: str
+    undoes: bool = False  # whether it rules out "modular"
 
 
 def flags(results: Results) -> pd.DataFrame:
     """One row for each finding. `subroutine` is empty where it concerns the base model."""
-    checks = [_broken_trials, _base_models, _searches, _extreme_masks, _final_runs, _edges]
-    kinds = settings.mask_kinds(results)
-    by_magnitude = {key for key, (method, _) in kinds.items() if method == "magnitude"}
+    checks = [_broken_trials, _data, _base_models, _searches, _extreme_masks, _final_runs, _edges]
     rows = []
-    for check in checks:
-        for where, kind, message in check(results):
-            special = _ADVICE_FOR_MAGNITUDE if where[:2] in by_magnitude else {}
-            advice = special.get(kind, KINDS[kind][1])
-            rows.append((*(*where, "")[: len(QUESTION)], kind, message, advice))
+    for where, kind, message, undoes in (Finding(*f) for check in checks for f in check(results)):
+        advice = KINDS[kind][1].format(**levers(tables.planned(results, *where[:2])))
+        rows.append((*(*where, "")[: len(QUESTION)], kind, message, advice, undoes))
     rows.sort(key=lambda row: list(KINDS).index(row[len(QUESTION)]))
-    return pd.DataFrame(rows, columns=[*QUESTION, "kind", "message", "advice"])
+    return pd.DataFrame(rows, columns=[*QUESTION, "kind", "message", "advice", "undoes"])
 
 
 def _groups(table: pd.DataFrame, key: list[str] = QUESTION) -> Iterator[tuple[tuple, pd.DataFrame]]:
     return iter(table.groupby(key, observed=True, sort=False))
 
 
-def _broken_trials(results: Results) -> Iterator[Finding]:
+def _broken_trials(results: Results) -> Iterator[tuple]:
     for row in results.pretraining.itertuples():
         if row.status in ("failed", "diverged"):
             yield ("", row.model), row.status, f"Its pretraining {row.status}: {row.reason}"
@@ -142,11 +75,25 @@ def _broken_trials(results: Results) -> Iterator[Finding]:
                 yield where, status, message
 
 
-def _base_models(results: Results) -> Iterator[Finding]:
+def _data(results: Results) -> Iterator[tuple]:
+    for row in results.checks[results.checks.flagged.isin([True])].itertuples():
+        yield (row.task, row.model, row.subroutine), row.kind, row.message, bool(row.undoes)
+    if results.location and results.checks.empty and len(results.runs):
+        for where in tables.experiments(results):
+            yield where, "unchecked_data", "Its data has not been checked for shortcuts."
+
+
+def _base_models(results: Results) -> Iterator[tuple]:
     outcomes = tables.base_model_outcomes(results)
     for where, rows in _groups(rows_where(outcomes, status="below_gate"), EXPERIMENT):
         scores = listed(map(accuracy, rows.val_acc))
         yield where, "base_below_gate", f"Validation accuracy {scores} on {_seeds(rows)}."
+    used = rows_where(results.runs, control="trained")[tables.BASE_MODEL].drop_duplicates()
+    intact = intact_accuracies(results)
+    for where, rows in _groups(intact.merge(used) if len(intact) and len(used) else intact[:0]):
+        if (mean := rows.intact_target.mean()) < WEAK:
+            message = f"The intact model scores only {mean:.2f} where {where[2]} is needed."
+            yield where[:2], "weak_base_model", message, bool(mean < UNABLE)
     for row in outcomes.dropna(subset=["partition_a_val_acc", "partition_b_val_acc"]).itertuples():
         (weak_acc, weak), (strong_acc, strong) = sorted(
             [
@@ -162,7 +109,7 @@ def _base_models(results: Results) -> Iterator[Finding]:
             yield (row.task, row.model), "one_subroutine", message
 
 
-def _searches(results: Results) -> Iterator[Finding]:
+def _searches(results: Results) -> Iterator[tuple]:
     so_far = "" if tables.is_finished(results) else " so far"
     for where, rows in _groups(tables.searches_below_gate(results)):
         best = accuracy(rows.best.max())
@@ -175,11 +122,27 @@ def _searches(results: Results) -> Iterator[Finding]:
         yield where, "no_winner", message
 
 
-def _extreme_masks(results: Results) -> Iterator[Finding]:
+def _only_trivial_passes(results: Results) -> pd.DataFrame:
+    """The full masks of searches that have no winner."""
+    passed = rows_where(results.candidates, status="passed")
+    has_winner = (
+        passed.selected.isin([True]).groupby([passed[key] for key in SEARCH]).transform("any")
+    )
+    return passed[~has_winner.astype(bool) & (passed.kept_weights > 0)]
+
+
+def _extreme_masks(results: Results) -> Iterator[tuple]:
+    for where, rows in _groups(rows_where(results.candidates, status="passed", kept_weights=0)):
+        starts = listed(dict.fromkeys(rows.mask_start))
+        message = (
+            f"With the start {starts}, a mask of no weights passes: the frozen stages already "
+            "do the job."
+        )
+        yield where, "frozen_stages_suffice", message
     for masks, noun in [
         (rows_where(results.candidates, selected=True), "winner"),
+        (_only_trivial_passes(results), "passing candidate"),
         (rows_where(results.runs, control="trained"), "repeat"),
-        (rows_where(results.runs, control="random"), "random-network control"),
     ]:
         masks = masks.dropna(subset=["kept_weights", "masked_weights"])
         for kind, extreme in [("empty_mask", 0), ("full_mask", masks.masked_weights)]:
@@ -187,7 +150,8 @@ def _extreme_masks(results: Results) -> Iterator[Finding]:
                 yield where, kind, f"{counted(len(rows), noun)}, on {_seeds(rows)}."
 
 
-def _final_runs(results: Results) -> Iterator[Finding]:
+def _final_runs(results: Results) -> Iterator[tuple]:
+    winners = rows_where(results.candidates, selected=True).groupby(QUESTION).score.mean().to_dict()
     for where, runs in _groups(measured_runs(results.runs)):
         for control, kind in [("trained", "repeat_below_gate"), ("random", "control_below_gate")]:
             rows = rows_where(runs, control=control)
@@ -202,14 +166,18 @@ def _final_runs(results: Results) -> Iterator[Finding]:
         if set(runs.control) == {"trained"}:
             yield where, "no_control", "There are only trained runs."
         complements = rows_where(runs, control="complement_mask")
-        short = complements[complements.reason.astype(str).str.startswith(SHORT_COMPLEMENT)]
+        sizes = {(r.base_model, r.repeat): r.kept_weights for r in trained.itertuples()}
+        wanted = [sizes.get((r.base_model, r.repeat), 0) for r in complements.itertuples()]
+        short = complements[complements.kept_weights < wanted]
         if len(short):
             share = f"{len(short)} of {counted(len(complements), 'run')}"
-            example = f"For example, {short.reason.iloc[0]}."
-            yield where, "small_complement", f"{share}, on {_seeds(short)}. {example}"
+            yield where, "small_complement", f"{share}, on {_seeds(short)}."
+        promised, got = winners.get(where, math.nan), -trained.delta_abl.mean()
+        if promised - got > max(SIZEABLE, promised / 2):
+            yield where, "not_borne_out", "The repeats did not bear out the winners' score."
 
 
-def _edges(results: Results) -> Iterator[Finding]:
+def _edges(results: Results) -> Iterator[tuple]:
     for where, winners in _groups(rows_where(results.candidates, selected=True)):
         # No wider search can beat the greatest possible score.
         improvable = winners[winners.score < 1 - CHANCE - ROUNDING]

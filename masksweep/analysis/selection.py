@@ -36,6 +36,14 @@ def numbers(column: pd.Series) -> np.ndarray:
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 
+def is_trivial(masks: pd.DataFrame) -> np.ndarray:
+    """Whether each mask keeps nothing or everything."""
+    kept = numbers(masks.kept_weights)
+    return (kept == 0) | (
+        kept == (numbers(masks.masked_weights) if "masked_weights" in masks else -1)
+    )
+
+
 def require_columns(table: pd.DataFrame, name: str, columns: list[str]) -> None:
     missing = [column for column in columns if column not in table]
     if missing:
@@ -52,7 +60,8 @@ def select_configurations(candidates: pd.DataFrame, gate: float | None = None) -
     no row.
 
     Without `gate`, a table with a `status` column is held to its study's own gate, and any other
-    to the paper's 0.9. Pruned, diverged and failed candidates never win, whatever the gate.
+    to the paper's 0.9. Pruned, diverged and failed candidates never win, whatever the gate,
+    and nor does a mask that keeps nothing or everything.
     """
     accuracies = ["subroutine_acc", "abl_target_acc", "abl_other_acc"]
     require_columns(candidates, "candidates", [*SEARCH, *accuracies, "kept_weights"])
@@ -60,7 +69,9 @@ def select_configurations(candidates: pd.DataFrame, gate: float | None = None) -
         raise MasksweepError(f"The gate is an accuracy from 0 to 1, such as 0.9. Got {gate}.")
 
     score = ablation_score(numbers(candidates.abl_target_acc), numbers(candidates.abl_other_acc))
-    eligible = np.flatnonzero(_passes(candidates, gate) & ~np.isnan(score))
+    eligible = np.flatnonzero(
+        _passes(candidates, gate) & ~np.isnan(score) & ~is_trivial(candidates)
+    )
     tie_breaks = [name for name in ["kept_weights", *AXES, "id"] if name in candidates]
     contenders = candidates[SEARCH + tie_breaks].iloc[eligible].set_axis(eligible)
     contenders = contenders.assign(score=score[eligible])

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from masksweep.analysis.rule import LEVEL
 from masksweep.analysis.selection import ROUNDING, numbers, require_columns
 from masksweep.store.schemas import SCHEMAS
 
 QUESTION = ["task", "model", "subroutine"]
 DELTAS = {"subnetwork": "delta_sub", "ablation": "delta_abl"}
 # These ablate other weights of the trained network, so they have no subnetwork to measure.
-MASK_CONTROLS = ["random_mask", "complement_mask"]
-LEVEL = 0.95
+MASK_CONTROLS = ["random_mask", "complement_mask", "random_damage"]
 
 Estimate = dict[str, Any]
 

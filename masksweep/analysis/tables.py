@@ -28,6 +28,7 @@ CONTROL_NAMES = {
     "random": "random network",
     "random_mask": "random mask",
     "complement_mask": "complement mask",
+    "random_damage": "random damage",
 }
 
 

@@ -1,24 +1,23 @@
-"""The answer for each task, model and subroutine, in plain words. docs/report.md has the rule."""
+"""The answer for each task, model and subroutine, with all that it rests on, in plain words."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
-from masksweep.analysis import tables, wording
-from masksweep.analysis.selection import ROUNDING
-from masksweep.analysis.statistics import DELTAS, QUESTION, measured_runs
-from masksweep.analysis.tables import CONTROL_NAMES, EXPERIMENT, rows_where
+from masksweep.analysis import evidence, rule, tables, wording
+from masksweep.analysis.advice import levers
+from masksweep.analysis.flagging import CAVEATS, flags
+from masksweep.analysis.rule import MODULAR, NO_EVIDENCE, NOT_TESTED, SIZEABLE, TOO_FEW
+from masksweep.analysis.selection import is_trivial
+from masksweep.analysis.statistics import DELTAS, QUESTION
+from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.analysis.wording import counted, listed, signed
 from masksweep.results import Results
 from masksweep.study.controls import CONTROLS
 
-MODULAR = "modular"
-SPECIALISED = "specialised, no ablation effect"
-TOO_FEW = "too few models to say"
-NO_EVIDENCE = "no evidence"
-# A mean this far in the predicted direction is never called absent for having a wide interval.
-SIZEABLE = 0.1
+Question = tuple[str, str, str]
 COLUMNS = [
     *QUESTION,
     "verdict",
@@ -27,194 +26,184 @@ COLUMNS = [
     "base_models",
     *(f"{column}{part}" for column in DELTAS.values() for part in ("", "_low", "_high")),
     *(f"{setting}_delta_abl" for setting in CONTROLS),
+    *(
+        f"{column}{part}"
+        for column in ("selective_harm", "other_keeps")
+        for part in ("", "_low", "_high")
+    ),
+    "double_dissociation",
+    "passing_candidates",
+    "contrary_candidates",
+    "winner_score",
+    "flags",
 ]
-
-
-@dataclass(frozen=True)
-class _Effect:
-    direction: int  # the sign that modularity predicts
-    estimate: float = math.nan
-    std_error: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-
-    @property
-    def is_constant(self) -> bool:
-        return self.std_error == 0
-
-    @property
-    def is_shown(self) -> bool:
-        bounds = [self.estimate] if self.is_constant else [self.low, self.high]
-        return all(self.direction * bound > ROUNDING for bound in bounds)
-
-    @property
-    def is_sizeable(self) -> bool:
-        return self.direction * self.estimate >= SIZEABLE - ROUNDING
 
 
 def verdicts(results: Results) -> pd.DataFrame:
     """One row for each task, model and subroutine, with the effects that the verdict rests on."""
-    return judge(tables.with_current_effects(results))
+    results = tables.with_current_effects(results)
+    return judge(results, flags(results))
 
 
-def judge(results: Results) -> pd.DataFrame:
-    """`verdicts`, for results whose effects are known to be current."""
-    evidence = _Evidence(results)
-    rows = [evidence.row(question) for question in tables.questions(results)]
-    return pd.DataFrame(rows, columns=COLUMNS)
+def judge(results: Results, findings: pd.DataFrame) -> pd.DataFrame:
+    """`verdicts`, for results whose effects are known to be current, and their flags."""
+    case = _Case(results, findings)
+    return pd.DataFrame([case.row(q) for q in tables.questions(results)], columns=COLUMNS)
 
 
-def _decide(sub: _Effect, abl: _Effect, controls: dict[str, float]) -> tuple[str, str]:
-    """The rule, for two or more base models. `controls` holds each one's mean `delta_abl`."""
-    if not sub.is_shown:
-        if sub.is_sizeable:
-            return TOO_FEW, (
-                "On average the subnetwork favours its own subroutine, but the base models "
-                "differ too much: the interval of delta_sub includes zero. Add base seeds."
-            )
-        return NO_EVIDENCE, "The subnetwork is not reliably better at its own subroutine."
-
-    specialised = "The subnetwork is better at its own subroutine than at the other"
-    if not (abl.is_shown or abl.is_sizeable):
-        text = f"{specialised}, but removing it does not reliably hurt that subroutine more."
-        if abl.low <= -SIZEABLE:
-            text += f" An effect as strong as {signed(abl.low)} is not ruled out."
-        return SPECIALISED, text
-    rivals = [name for name, mean in controls.items() if mean <= abl.estimate + ROUNDING]
-    if rivals:
-        return SPECIALISED, (
-            f"{specialised}, but the ablation effect is no stronger than {_named(rivals)}, "
-            "so it does not show learned structure."
-        )
-    if not abl.is_shown:
-        return TOO_FEW, (
-            f"{specialised}. On average removing it hurts that subroutine more, but the base "
-            "models differ too much: the interval of delta_abl includes zero. Add base seeds."
-        )
-    both = f"{specialised}, and removing it hurts that subroutine more."
-    missing = [name for name, mean in controls.items() if math.isnan(mean)]
-    if missing:
-        return TOO_FEW, f"{both} But there is no result from {_named(missing)} to compare with."
-    if not controls:
-        return MODULAR, f"{both} No control was run."
-    return MODULAR, f"{both} The ablation effect is stronger than in {_named(list(controls))}."
-
-
-def _named(controls: list[str]) -> str:
-    names = listed(CONTROL_NAMES[control].replace(" ", "-") for control in controls)
-    return f"the {names} control{'s' if len(controls) > 1 else ''}"
-
-
-class _Evidence:
+class _Case:
     """What the verdicts need from the tables, gathered once."""
 
-    def __init__(self, results: Results) -> None:
-        self.results = results
+    def __init__(self, results: Results, findings: pd.DataFrame) -> None:
+        self.results, self.subroutines = results, tables.experiments(results)
         self.effects = {
-            (row.task, row.model, row.subroutine, row.effect): row
-            for row in results.effects.itertuples()
+            (r.task, r.model, r.subroutine, r.effect): r for r in results.effects.itertuples()
         }
-        by_control = [*QUESTION, "control"]
-        runs = measured_runs(results.runs)
-        self.mean_ablation = runs.groupby(by_control, observed=True).delta_abl.mean().to_dict()
-        self.attempted = set(results.runs[by_control].itertuples(index=False, name=None))
-        settings = results.study.controls if results.study else []
-        self.planned_controls = {CONTROLS[setting] for setting in settings}
+        self.means = evidence.by_base_model(results)
+        tried = set(results.runs[[*QUESTION, "control"]].itertuples(index=False, name=None))
+        planned = results.study.controls if results.study else []
+        self.evidence = {
+            question: evidence.weigh(
+                means, [k for k, v in CONTROLS.items() if k in planned or (*question, v) in tried]
+            )
+            for question, means in self.means.items()
+        }
+        self.findings = _grouped(findings, QUESTION)
+        self.passing = _grouped(rows_where(results.candidates, status="passed"), QUESTION)
         self.base_models = tables.base_model_outcomes(results)
-        self.gated_bases = _counts(rows_where(self.base_models, status="below_gate"), EXPERIMENT)
-        self.gated_searches = tables.searches_below_gate(results)
-        self.gated_search_counts = _counts(self.gated_searches, QUESTION)
-        self.failed_pretrainings = list(rows_where(results.pretraining, status="failed").model)
-        self.failed_bases, self.failed_candidates, self.failed_runs = (
-            _counts(rows_where(table, status="failed"), key)
-            for table, key in [
-                (results.base_models, EXPERIMENT),
-                (results.candidates, QUESTION),
-                (results.runs, QUESTION),
+        self.gated_bases = _grouped(rows_where(self.base_models, status="below_gate"), EXPERIMENT)
+        self.gated_searches = _grouped(tables.searches_below_gate(results), QUESTION)
+        self.failures = {
+            noun: (key, _grouped(rows_where(table, status="failed"), key))
+            for noun, table, key in [
+                ("pretraining", results.pretraining, ["model"]),
+                ("base training", results.base_models, EXPERIMENT),
+                ("candidate", results.candidates, QUESTION),
+                ("final run", results.runs, QUESTION),
             ]
-        )
-
-    def row(self, question: tuple[str, str, str]) -> list[object]:
-        sub, abl = self._effect(question, "subnetwork", 1), self._effect(question, "ablation", -1)
-        measured = self.effects.get((*question, "subnetwork"))
-        base_models = int(measured.n_clusters) if measured else 0
-        controls = {
-            control: self.mean_ablation.get((*question, control), math.nan)
-            for control in CONTROLS.values()
-            if control in self.planned_controls or (*question, control) in self.attempted
         }
-        if base_models == 0:
-            verdict, text = self._without_runs(question)
-        elif base_models == 1:
-            verdict, text = TOO_FEW, "One base model gives estimates but no interval."
-        else:
-            verdict, text = _decide(sub, abl, controls)
 
-        notes = [text]
-        if constant := [n for n, e in (("delta_sub", sub), ("delta_abl", abl)) if e.is_constant]:
-            notes.append(
+    def row(self, question: Question) -> dict[str, Any]:
+        task, model, _ = question
+        places = [question, (task, model, ""), ("", model, "")]
+        findings = [
+            row for p in places if p in self.findings for row in self.findings[p].itertuples()
+        ]
+        row = dict(zip(QUESTION, question, strict=True)) | self._numbers(question)
+        verdict, text = self._decide(question, row["base_models"])
+        if row["base_models"]:
+            for undoing in (finding for finding in findings if finding.undoes):
+                if undoing.kind == "weak_base_model":
+                    verdict, text = NOT_TESTED, "A mask may be making the skill, not finding it."
+                elif verdict == MODULAR:
+                    verdict, text = NO_EVIDENCE, "The effects look modular, but cannot be trusted."
+        caveats = [finding.message for finding in findings if finding.kind in CAVEATS]
+        notes = [text, *dict.fromkeys(caveats), *self._notes(question, row)]
+        if doubts := self._doubts(question):
+            notes.append(f"Provisional: {listed(doubts)}.")
+        return row | {
+            "verdict": verdict,
+            "explanation": " ".join(notes),
+            "provisional": bool(doubts),
+            "flags": ", ".join(dict.fromkeys(finding.kind for finding in findings)),
+        }
+
+    def _decide(self, question: Question, base_models: int) -> tuple[str, str]:
+        if not base_models:
+            return self._without_runs(question)
+        more = levers(tables.planned(self.results, *question[:2]))["more_models"]
+        if base_models == 1:
+            return TOO_FEW, f"One base model gives estimates but no interval. {more}"
+        return rule.decide(self.evidence[question], self._other_dissociates(question), more)
+
+    def _other_dissociates(self, question: Question) -> bool:
+        others = [(*question[:2], n) for n in self.subroutines[question[:2]] if n != question[2]]
+        return any(other in self.evidence and self.evidence[other].dissociates for other in others)
+
+    def _numbers(self, question: Question) -> dict[str, Any]:
+        row: dict[str, Any] = {"base_models": 0, "double_dissociation": False}
+        for effect, column in DELTAS.items():
+            if fit := self.effects.get((*question, effect)):
+                row |= _parts(column, (fit.estimate, fit.ci_low, fit.ci_high))
+                row["base_models"] = int(fit.n_clusters)
+        if own := self.evidence.get(question):
+            row |= _parts("selective_harm", own.selective) | _parts("other_keeps", own.other_keeps)
+            row["double_dissociation"] = own.dissociates and self._other_dissociates(question)
+            for setting, control in CONTROLS.items():
+                rows = evidence.of_control(self.means[question], control)
+                row[f"{setting}_delta_abl"] = rows.delta_abl.mean()
+        passing = self.passing.get(question, self.results.candidates.iloc[:0])
+        return row | {
+            "passing_candidates": len(passing),
+            "contrary_candidates": int((passing.score <= -SIZEABLE).sum()),
+            "winner_score": rows_where(passing, selected=True).score.mean(),
+        }
+
+    def _notes(self, question: Question, row: dict[str, Any]) -> Iterator[str]:
+        if not row["base_models"]:
+            return
+        for control in self.evidence[question].beyond_failed:
+            yield (
+                f"Masks of {rule.named([control])} were empty or missed the gate, so it counts "
+                "for nothing."
+            )
+        if not math.isnan(row["winner_score"]):
+            yield (
+                f"The winners scored {signed(row['winner_score'])} on validation data, and their "
+                f"repeats {signed(-row['delta_abl'])} on test data. Of "
+                f"{counted(row['passing_candidates'], 'passing candidate')}, "
+                f"{row['contrary_candidates']} pointed the other way."
+            )
+        constant = [c for e, c in DELTAS.items() if self.effects[*question, e].std_error == 0]
+        if constant:
+            yield (
                 f"Every base model gave the same {listed(constant)}, so the value itself stands "
                 "in for an interval, and there is no p-value."
             )
-        gated = self.gated_bases.get(question[:2], 0) + self.gated_search_counts.get(question, 0)
-        if base_models and gated:
-            notes.append(f"This leaves out {counted(gated, 'base model')} that a gate stopped.")
-        if doubts := self._doubts(question):
-            notes.append(f"Provisional: {listed(doubts)}.")
-        return [
-            *question,
-            verdict,
-            " ".join(notes),
-            bool(doubts),
-            base_models,
-            *(
-                value
-                for effect in (sub, abl)
-                for value in (effect.estimate, effect.low, effect.high)
-            ),
-            *(controls.get(control, math.nan) for control in CONTROLS.values()),
-        ]
+        if self.means[question].intact_target.isna().any():
+            yield "These tables lack the intact model's accuracies, which are taken to be 1."
+        gated = len(self.gated_bases.get(question[:2], ())) + len(
+            self.gated_searches.get(question, ())
+        )
+        if gated:
+            yield f"This leaves out {counted(gated, 'base model')} that a gate stopped."
 
-    def _effect(self, question: tuple[str, str, str], name: str, direction: int) -> _Effect:
-        row = self.effects.get((*question, name))
-        if row is None:
-            return _Effect(direction)
-        return _Effect(direction, row.estimate, row.std_error, row.ci_low, row.ci_high)
+    def _doubts(self, question: Question) -> list[str]:
+        doubts = [] if tables.is_finished(self.results) else ["the study is unfinished"]
+        for noun, (key, failed) in self.failures.items():
+            if count := len(failed.get(tuple(question[QUESTION.index(k)] for k in key), ())):
+                doubts.append(f"{counted(count, noun)} failed")
+        return doubts
 
-    def _doubts(self, question: tuple[str, str, str]) -> list[str]:
-        failures = {
-            "pretraining": self.failed_pretrainings.count(question[1]),
-            "base training": self.failed_bases.get(question[:2], 0),
-            "candidate": self.failed_candidates.get(question, 0),
-            "final run": self.failed_runs.get(question, 0),
-        }
-        doubts = [f"{counted(count, noun)} failed" for noun, count in failures.items() if count]
-        return doubts if tables.is_finished(self.results) else ["the study is unfinished", *doubts]
-
-    def _without_runs(self, question: tuple[str, str, str]) -> tuple[str, str]:
-        task, model, subroutine = question
-        where = {"task": task, "model": model}
-        candidates = rows_where(self.results.candidates, **where, subroutine=subroutine)
-        base_models = rows_where(self.base_models, **where)
+    def _without_runs(self, question: Question) -> tuple[str, str]:
+        task, model, _ = question
+        base_models = rows_where(self.base_models, task=task, model=model)
+        passing = self.passing.get(question)
         if not self._doubts(question):
-            if (
-                question in self.gated_search_counts
-                and rows_where(candidates, status="passed").empty
-            ):
-                best = rows_where(self.gated_searches, **where, subroutine=subroutine).best.max()
+            if passing is not None and is_trivial(passing).all():
+                return NO_EVIDENCE, (
+                    "The only masks that passed the gate keep nothing or everything, so there is "
+                    "no subnetwork to test."
+                )
+            if passing is None and question in self.gated_searches:
                 gate = tables.mask_gate(self.results, task, model)
+                best = wording.accuracy(self.gated_searches[question].best.max())
                 return NO_EVIDENCE, (
                     f"The gate decided: no candidate reached {'it' if gate is None else gate} on "
-                    f"the mask task (the best had {wording.accuracy(best)}), so there is no "
-                    "subnetwork to test. A wider search might still find one."
+                    f"the mask task (the best had {best}), so there is no subnetwork to test. A "
+                    "wider search might still find one."
                 )
-            if (task, model) in self.gated_bases and not (base_models.status == "passed").any():
-                return NO_EVIDENCE, (
+            if len(base_models) and not (base_models.status == "passed").any():
+                return NOT_TESTED, (
                     "The base gate decided: no base model learned the task (the best had "
                     f"{wording.accuracy(base_models.val_acc.max())}), so no mask was searched."
                 )
         return TOO_FEW, "No base model has a final run with results."
 
 
-def _counts(table: pd.DataFrame, key: list[str]) -> dict[tuple, int]:
-    return table.groupby(key, observed=True).size().to_dict()
+def _parts(column: str, interval: tuple[float, float, float]) -> dict[str, float]:
+    return dict(zip((column, f"{column}_low", f"{column}_high"), interval, strict=True))
+
+
+def _grouped(table: pd.DataFrame, key: list[str]) -> dict[tuple, pd.DataFrame]:
+    return dict(iter(table.groupby(key, observed=True)))

@@ -5,27 +5,32 @@ import time
 
 import pandas as pd
 
+from masksweep.analysis.advice import KINDS
+from masksweep.analysis.flagging import flags
 from masksweep.analysis.selection import select_configurations
-from masksweep.analysis.verdict import verdicts
+from masksweep.analysis.verdict import judge
 from masksweep.analysis.wording import duration
 from masksweep.cli.display import board, headline, plain_console, plain_table
 from masksweep.masks.settings import COLUMN_OF_AXIS
 from masksweep.results import Results
 from masksweep.store.run_folder import RunFolder
+from masksweep.study.controls import CONTROLS
 
-_FAILURES_SHOWN = 10
+_FAILURES_SHOWN, _FINDINGS_SHOWN = 10, 4
 _AXES = {column: key for key, column in COLUMN_OF_AXIS.items()}
 
 
 def print_answer(results: Results, page: str | None) -> None:
-    console, answers = plain_console(), verdicts(results)
+    console, findings = plain_console(), flags(results)
+    answers = judge(results, findings)
     for (task, model), rows in answers.groupby(["task", "model"], sort=False):
         table = plain_table("subroutine", "verdict", "models", "delta_sub", "delta_abl", "controls")
         for row in rows.itertuples():
             controls = {
-                "network": row.random_network_delta_abl,
-                "mask": row.random_mask_delta_abl,
-                "complement": row.complement_mask_delta_abl,
+                name.removeprefix("random_").removesuffix("_mask"): getattr(
+                    row, f"{name}_delta_abl"
+                )
+                for name in CONTROLS
             }
             table.add_row(
                 row.subroutine,
@@ -39,13 +44,15 @@ def print_answer(results: Results, page: str | None) -> None:
         console.print(table)
         for row in rows.itertuples():
             console.print(f"{row.subroutine}: {row.explanation}")
+        if rows.base_models.any():
+            shown = "yes" if rows.double_dissociation.any() else "not shown"
+            console.print(f"Double dissociation: {shown}.")
     if answers.base_models.any():
         console.print(
-            "\nMeans on test data, with 95% intervals. The controls are delta_abl for a random "
-            "network, a random mask and, if asked for, one from the subnetwork's complement."
+            "\nThese are means on test data, with 95% intervals. The controls are delta_abl for a "
+            "random network, a random mask of the same size, and random damage of the same harm."
         )
-    if not answers.base_models.all():
-        console.print(f"\n{_what_to_try(results)}")
+    _print_flags(findings)
     assert results.progress is not None and results.location is not None
     _print_failures(results.progress.failures)
     console.print(f"\nThis run carried out {results.progress.trained:,} trials.")
@@ -54,13 +61,16 @@ def print_answer(results: Results, page: str | None) -> None:
     console.print(f"Tables: {RunFolder(results.location).address('tables')}")
 
 
-def _what_to_try(results: Results) -> str:
-    if not results.base_models.selected.any():
-        return "No base model passed. Try more base.epochs, other values of base.lr, or more data."
-    return (
-        "Where no base model passed, try more base.epochs or other values of base.lr. Where no "
-        "candidate passed, try more masks.epochs, a lower masks.penalty or a higher masks.init."
-    )
+def _print_flags(findings: pd.DataFrame) -> None:
+    console = plain_console()
+    for (kind, advice), rows in findings.groupby(["kind", "advice"], sort=False):
+        console.print(f"\nFlag: {KINDS[kind][0]}. {advice}")
+        for row in rows.head(_FINDINGS_SHOWN).itertuples():
+            console.print(
+                f"  {', '.join(filter(None, (row.task, row.model, row.subroutine)))}: {row.message}"
+            )
+        if len(rows) > _FINDINGS_SHOWN:
+            console.print(f"  The report has {len(rows) - _FINDINGS_SHOWN} more.")
 
 
 def print_status(results: Results) -> None:

@@ -45,7 +45,7 @@ def one_of(registered: Collection[str]) -> AfterValidator:
 
     def check(name: str) -> str:
         if name not in registered:
-            raise ValueError(f"should be one of {', '.join(registered)}")
+            raise ValueError(f"should be one of {', '.join(map(repr, registered))}")
         return name
 
     return AfterValidator(check)
@@ -177,6 +177,9 @@ class BaseSettings(SearchSettings):
     patience: Epochs = 30
     gate: Accuracy = 0.9
     sparsify: bool = False
+    steps_per_epoch: Count | None = None  # without it, an epoch is one pass over the data
+    stops_early: bool = False  # once it has converged above the gate
+    search_epochs: Epochs | None = None  # of each trial in a search, where that is cut short
 
     @property
     def axes(self) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class TrainingWork(Work):
     batch_size: int
     epochs: int
     precision: str
+    steps_per_epoch: int | None = None  # without it, an epoch is one pass over the data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class BaseWork(TrainingWork):
     train: str
     val: str
     patience: int
+    enough: float | None = None  # the accuracy above which it stops once it has converged
     measure: dict[str, str]  # an accuracy's name, and the problems that it is measured on
 
 
@@ -68,7 +70,8 @@ class MaskWork(TrainingWork, MaskingWork):
     train: str
     val: str
     init: float
-    penalty: float
+    penalty: float | None
+    keep: float | None = None  # the share that the penalty is steered to, where it is not fixed
     final_temperature: float
 
 
@@ -87,6 +90,28 @@ class RandomNetworkWork(Work):
 class RandomMaskWork(MaskingWork):
     mask: str  # the one that it matches in size
     avoids_mask: bool
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class DamageCurveWork(Work):
+    """Each subroutine's validation accuracy as more and more units are removed at random."""
+
+    sparse_mask: str | None
+    start: int
+    unit: str
+    ablation: str
+    partitions: list[str]
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomDamageWork(MaskingWork):
+    """Removes the least share that hurts a subroutine as much as a mask's ablation does."""
+
+    mask: str
+    curve: str
+    subroutine: int
     seed: int
 
 

@@ -5,6 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from masksweep.masks.steering import Steering
 from masksweep.masks.units import Units
 
 
@@ -18,8 +19,14 @@ class Method(Protocol):
     temperature: float
     is_noisy: bool
 
-    def anneal(self, progress: float, seed: int) -> None:
-        """Begin an epoch at this share of the schedule."""
+    def _owners(self, eligible: dict[str, Tensor] | None) -> Tensor:
+        """For each weight that can be kept, the number of its score."""
+        numbers = self.split(torch.arange(len(self.scores), device=self.scores.device))
+        spread = {n: self._units[n].spread(numbers[n], w) for n, w in self._weights.items()}
+        return torch.cat([v[eligible[n]] if eligible else v.flatten() for n, v in spread.items()])
+
+    def anneal(self, progress: float, seed: int | None = None) -> None:
+        """Move to this share of the schedule. A seed restarts any noise."""
 
     def soft_mask(self, scores: Tensor, out: Tensor, training: bool) -> None: ...
 
@@ -44,8 +51,11 @@ class MaskLearner:
         method: Method,
         lr: float,
         init: float,
-        penalty: float,
+        penalty: float | None,
+        keep: float | None = None,
+        eligible: dict[str, Tensor] | None = None,
     ) -> None:
+        """With `keep`, the penalty is steered so that this share of the eligible weights stays."""
         self.method, self._units = method, units
         self._weights = {name: weights[name].detach() for name in units}
         self.masked = {n: torch.empty_like(w).requires_grad_() for n, w in self._weights.items()}
@@ -55,6 +65,12 @@ class MaskLearner:
         self.scores.grad = self._gradient = torch.empty_like(self.scores)
         self._soft = torch.empty_like(self.scores)
         self._soft_parts, self._gradient_parts = self.split(self._soft), self.split(self._gradient)
+        self.steering = None if keep is None else Steering(keep, self._owners(eligible), lr)
+        if self.steering:  # units with no gradient would tie, and no threshold could part them
+            self.scores += torch.rand(size, generator=torch.Generator("cpu").manual_seed(0)).to(
+                self.scores
+            ) * (lr / 100)
+        penalty = 1.0 if penalty is None else penalty
         self._penalty: Tensor | float = penalty
         if any(unit.axis is not None for unit in units.values()):
             # A unit costs as much as its weights, so that a penalty means the same for every unit.
@@ -76,18 +92,24 @@ class MaskLearner:
             )
         }
 
+    def _owners(self, eligible: dict[str, Tensor] | None) -> Tensor:
+        """For each weight that can be kept, the number of its score."""
+        numbers = self.split(torch.arange(len(self.scores), device=self.scores.device))
+        spread = {n: self._units[n].spread(numbers[n], w) for n, w in self._weights.items()}
+        return torch.cat([v[eligible[n]] if eligible else v.flatten() for n, v in spread.items()])
+
     def anneal(self, progress: float, seed: int = 0) -> None:
         """Move to this share of the schedule, from 0 to 1. The seed is for a method's noise."""
         self.method.anneal(progress, seed)
         self.refresh()
 
-    def step(self, loss: Tensor) -> None:
+    def step(self, loss: Tensor, progress: float = 1) -> None:
         """One step of Adam on the loss plus the penalty."""
         loss.backward(inputs=list(self.masked.values()))
-        self.update()
+        self.update(progress)
 
-    def update(self) -> None:
-        """The same, once `masked` has the loss's gradients."""
+    def update(self, progress: float = 1) -> None:
+        """The same, once `masked` has its gradients. Steering needs the schedule's `progress`."""
         for name, weight in self._weights.items():
             gradient, self.masked[name].grad = self.masked[name].grad, None
             if gradient is None:  # the loss does not depend on this weight
@@ -96,8 +118,12 @@ class MaskLearner:
                 torch.mul(gradient, weight, out=self._gradient_parts[name])
             else:
                 self._gradient_parts[name].copy_(self._units[name].total(gradient * weight))
-        self.method.chain(self._gradient, self.scores, self._soft, self._penalty)
+        penalty = self._penalty * self.steering.penalty if self.steering else self._penalty
+        self.method.chain(self._gradient, self.scores, self._soft, penalty)
         self.optimizer.step()
+        if self.steering:
+            self.steering.steer(self.scores, progress)
+            self.method.anneal(progress)
         self.refresh()
 
     def hard_mask(self) -> dict[str, Tensor]:

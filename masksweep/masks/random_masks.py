@@ -20,3 +20,22 @@ def random_mask(mask: Mask, pool: Mask, units: dict[str, Units], seed: int) -> M
         by_unit = torch.from_numpy(chosen).view(by_unit.shape).to(kept.device)
         drawn[name] = units[name].spread(by_unit, kept) & pool[name]
     return drawn
+
+
+class RandomOrder:
+    """The units of some weights in one random order, so that a larger share includes a smaller."""
+
+    def __init__(self, pool: Mask, units: dict[str, Units], seed: int) -> None:
+        rng, self._pool, self._units = np.random.default_rng(seed), pool, units
+        self._places = {
+            name: torch.from_numpy(rng.random(each.shape(pool[name]), np.float32)).to(
+                pool[name].device
+            )
+            for name, each in units.items()
+        }
+
+    def first(self, share: float) -> Mask:
+        return {
+            name: self._units[name].spread(places < share, self._pool[name]) & self._pool[name]
+            for name, places in self._places.items()
+        }

@@ -31,9 +31,12 @@ class MaskSettings(SearchSettings):
     lr: ListOrRange[Positive, Range[Positive]] = [0.01, 0.0001]
     init: ListOrRange[Real, Range[Real]] = [0.1, 0.05, 0.0, -0.05]
     start: Axis[Start] = ["all", "last_two", "last"]
-    penalty: ListOrRange[NonNegative, Range[NonNegative]] = [1e-8]
+    penalty: ListOrRange[NonNegative, Range[NonNegative]] | None = [
+        1e-8
+    ]  # None where `keep` steers it
     keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
     epochs: Epochs = 90
+    steps: Count | None = None  # in all. Without it, an epoch is one pass over the data
     batch_size: Count = 64
     final_temperature: Annotated[Real, Field(ge=1)] = 200.0
     gate: Accuracy = 0.9
@@ -42,9 +45,20 @@ class MaskSettings(SearchSettings):
     ablation: Annotated[str, one_of(ABLATIONS)] = "zero"
 
     @property
+    def steps_per_epoch(self) -> int | None:
+        return self.steps and -(-self.steps // self.epochs)
+
+    @property
     def refused(self) -> set[str]:
         """The settings that a study may not give with this method."""
-        return {"keep"} if METHODS[self.method].is_learned else {"lr", "init", "penalty", "repeats"}
+        if not METHODS[self.method].is_learned:
+            return {"lr", "init", "penalty", "repeats", "steps"}
+        return {"penalty" if self.is_steered else "keep"}
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a learned mask is brought to a size, and not left to a fixed penalty."""
+        return self.penalty is None
 
     @property
     def axes(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Its files are translated as they are read, and never rewritten. Ids hash the old
 
 from typing import Any
 
+TABLES = "base_models pretraining candidates runs epochs layers overlap effects".split()
 _SPELLINGS = {
     "bert": "masksweep.models.bert:Bert",
     "resnet": "masksweep.models.resnet:ResNet",

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from masksweep.core.errors import MasksweepError, StoreError
+from masksweep.store import format_1
 from masksweep.store.folder import PARTIAL_SUFFIX, Folder
 from masksweep.store.progress import Progress
 from masksweep.store.records import Record
@@ -93,6 +94,8 @@ class RunFolder(Folder):
 
     def read_table(self, name: str) -> pa.Table:
         file = f"tables/{name}.parquet"
+        if name not in format_1.TABLES and self.read(file) is None:
+            return SCHEMAS[name].empty_table()
         try:
             return pq.ParquetFile(pa.BufferReader(self.require(file))).read()
         except (pa.ArrowInvalid, OSError):

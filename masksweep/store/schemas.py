@@ -96,6 +96,23 @@ _COLUMNS = {
         "iou": REAL,
         "chance_iou": REAL,
     },
+    "damage": {
+        **_BASE_MODEL,
+        "mask_start": TEXT,
+        "share": REAL,
+        "subroutine": TEXT,
+        "accuracy": REAL,
+    },
+    "checks": {
+        **_EXPERIMENT,
+        "subroutine": TEXT,
+        "kind": TEXT,
+        "check": TEXT,
+        "value": REAL,
+        "flagged": FLAG,
+        "undoes": FLAG,
+        "message": TEXT,
+    },
     "effects": {
         **_EXPERIMENT,
         "subroutine": TEXT,

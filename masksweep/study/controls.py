@@ -9,5 +9,6 @@ CONTROLS = {
     "random_network": "random",
     "random_mask": "random_mask",
     "complement_mask": "complement_mask",
+    "random_damage": "random_damage",
 }
 Control = Annotated[str, one_of(CONTROLS)]

@@ -5,15 +5,22 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from masksweep.core.errors import MasksweepError, suggestion
+from masksweep.core.settings import Range
 from masksweep.datasets.catalogue import TASKS, TaskEntry
 from masksweep.masks.methods import METHODS
 from masksweep.masks.settings import MaskSettings
 from masksweep.models.catalogue import MODELS, ModelEntry
+from masksweep.study import defaults
 from masksweep.study.resolved import Experiment
 from masksweep.study.written import Choice, ModelChoice, Overrides, WrittenStudy
 
 Entry = TypeVar("Entry", TaskEntry, ModelEntry)
 C = TypeVar("C", bound=Choice)
+
+_PAPERS_TASKS = TASKS.keys() - {"planted"}
+_PAPERS_MODELS = (
+    "bert_small bert_small_pretrained resnet50 wide_resnet50 resnet50_simclr vit".split()
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,7 @@ def _model(choice: ModelChoice, kinds: set[Any], root: Path) -> _Side[ModelEntry
 def _resolve(
     written: WrittenStudy, task: _Side[TaskEntry], model: _Side[ModelEntry], forced: set[str]
 ) -> Experiment:
-    given, sections = {}, {}
+    given = {}
     for section in Overrides.model_fields:
         of_study, of_task, of_model = (
             getattr(layer, section).model_dump(exclude_unset=True)
@@ -95,14 +102,21 @@ def _resolve(
         )
         by_command = {k: v for k, v in of_study.items() if {section, f"{section}.{k}"} & forced}
         given[section] = of_study | of_task | of_model | by_command
-        defaults = task.entry.defaults.get(section, {}) | model.entry.defaults.get(section, {})
-        sections[section] = defaults | given[section]
 
-    sections["masks"] = (
-        METHODS[MaskSettings(**sections["masks"]).method].defaults | sections["masks"]
-    )
+    method = METHODS[MaskSettings(**given["masks"]).method]
+    layers = [task.entry.defaults, model.entry.defaults, {"masks": method.defaults}]
+    is_papers = task.builtin in _PAPERS_TASKS and model.builtin in _PAPERS_MODELS
+    is_papers |= "penalty" in given["masks"]
+    if not is_papers:
+        layers.append(defaults.untuned(given, task.entry, model.entry))
+    if "penalty" not in given["masks"] and (not is_papers or "keep" in given["masks"]):
+        layers.append({"masks": defaults.steered(given["masks"])})
+    sections = {
+        s: {k: v for layer in [*layers, given] for k, v in layer.get(s, {}).items()} for s in given
+    }
     for key in sorted(MaskSettings(**sections["masks"]).refused & given["masks"].keys()):
-        raise MasksweepError(f"masks.{key} has no effect with this masks.method. Remove it.")
+        rival = "masks.penalty" if method.is_learned else "this masks.method"
+        raise MasksweepError(f"masks.{key} has no effect with {rival}. Remove it.")
     if sections["base"].get("epochs") == 0 and model.entry.has_weights:
         sections["base"].setdefault("seeds", [0])
 
@@ -156,6 +170,12 @@ def _checked_experiment(experiment: Experiment) -> Experiment:
             f"{len(base.seeds)} times would give false intervals. Give one seed, or a checkpoint "
             "for each base model."
         )
+    if experiment.masks.is_steered:
+        keep = experiment.masks.keep
+        if not all(
+            0 < share < 1 for share in ([keep.low, keep.high] if isinstance(keep, Range) else keep)
+        ):
+            raise MasksweepError("masks.keep should lie between 0 and 1. Write 0.02 for 2%.")
     if base.sparsify and experiment.masks.unit == "head":
         raise MasksweepError("base.sparsify needs masks.unit to be weight or neuron.")
     return experiment

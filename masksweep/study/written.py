@@ -69,7 +69,7 @@ class WrittenStudy(Overrides):
     models: Choices[ModelChoice]
     precision: Precision = "float32"
     controls: Annotated[list[Control], BeforeValidator(as_list), AfterValidator(distinct)] = Field(
-        default=["random_network", "random_mask"]
+        default=["random_network", "random_mask", "random_damage"]
     )
     resources: Resources = Resources()
 

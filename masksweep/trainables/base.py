@@ -14,6 +14,9 @@ from masksweep.trainables.replay import Replay
 from masksweep.trainables.trainer import Findings, WeightTrainer
 from masksweep.trainables.workspace import Workspace
 
+# Training has converged when this many epochs have lowered the validation loss by less than this.
+_SETTLING_EPOCHS, _LEAST_GAIN = 2, 0.01
+
 
 class BaseTrainer(WeightTrainer):
     work: BaseWork
@@ -34,10 +37,23 @@ class BaseTrainer(WeightTrainer):
 
     @property
     def finished(self) -> bool:
-        return super().finished or self.epoch - self.best_epoch >= self.work.patience
+        is_stuck = self.epoch - self.best_epoch >= self.work.patience
+        return super().finished or is_stuck or self._has_converged()
+
+    def _has_converged(self) -> bool:
+        """A plateau under the gate is not convergence: a subroutine may yet be learned."""
+        if self.work.enough is None or self.epoch <= _SETTLING_EPOCHS:
+            return False
+        losses = self.history["val_loss"]
+        gain = min(losses[:-_SETTLING_EPOCHS]) - min(losses)
+        return (
+            self.history["val_acc"][self.best_epoch - 1] >= self.work.enough and gain < _LEAST_GAIN
+        )
 
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
-        return shuffled_batches(len(self.train), self.work.batch_size, rng)
+        return shuffled_batches(
+            len(self.train), self.work.batch_size, rng, self.work.steps_per_epoch
+        )
 
     def train_step(self, batch: Numbers, rng: np.random.Generator) -> Tensor:
         embed = partial(self.train.embed, weights={}, precision=self.work.precision)

@@ -28,9 +28,15 @@ def autocast(device: torch.device, precision: str) -> torch.autocast:
     )
 
 
-def shuffled_batches(count: int, batch_size: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """One epoch's numbers of problems or images."""
-    return np.split(rng.permutation(count), range(batch_size, count, batch_size))
+def shuffled_batches(
+    count: int, batch_size: int, rng: np.random.Generator, steps: int | None = None
+) -> list[np.ndarray]:
+    """One epoch's numbers of problems or images: all of them, or enough for that many steps."""
+    if steps is None:
+        return np.split(rng.permutation(count), range(batch_size, count, batch_size))
+    size = steps * min(batch_size, count)
+    passes = [rng.permutation(count) for _ in range(-(-size // count))]
+    return np.split(np.concatenate(passes)[:size], steps)
 
 
 class Feed:
@@ -62,7 +68,9 @@ class Feed:
             key,
             shape,
             sample.cpu().numpy().dtype,
-            lambda: self._in_chunks(lambda batch: batch.values.cpu().numpy()),
+            lambda: self._in_chunks(
+                np.arange(len(self.items)), lambda batch: batch.values.cpu().numpy()
+            ),
         )
         if array is not None:
             self.items, self._stage = Batch(torch.from_numpy(array), lengths), self.suffix.start
@@ -97,22 +105,23 @@ class Feed:
         return self._arrange(embeddings.to(torch.get_default_dtype()), slots)
 
     @torch.no_grad()
-    def embed_all(self, weights: Weights) -> Tensor:
-        parts = self._in_chunks(lambda batch: self.suffix.embed(batch, weights))
-        return self._arrange(torch.cat(list(parts)), self.index.ravel())
+    def embed_all(self, weights: Weights, problems: np.ndarray | None = None) -> Tensor:
+        """Without gradients, and a chunk at a time."""
+        index = self.index if problems is None else self.index[problems]
+        items, slots = np.unique(index.ravel(), return_inverse=True)
+        parts = self._in_chunks(items, lambda batch: self.suffix.embed(batch, weights))
+        return self._arrange(torch.cat(list(parts)), slots)
 
-    def _in_chunks(self, compute: Callable[[Batch], T]) -> Iterator[T]:
-        first = 0
-        while first < len(self.items):
-            items = np.arange(first, min(first + self._chunk, len(self.items)))
+    def _in_chunks(self, items: np.ndarray, compute: Callable[[Batch], T]) -> Iterator[T]:
+        while len(items):
             try:
-                result = compute(self._take(items))
+                result = compute(self._take(items[: self._chunk]))
             except RuntimeError as error:
                 if self._chunk == 1 or not is_out_of_memory(error):
                     raise
                 self._chunk //= 2
             else:
-                first += len(items)
+                items = items[self._chunk :]
                 yield result
 
     @torch.no_grad()

@@ -23,6 +23,8 @@ from masksweep.trainables.replay import Replay
 from masksweep.trainables.trainer import EpochTrainer, Findings
 from masksweep.trainables.workspace import Workspace
 
+_GLANCE = 32  # validation problems
+
 
 class MaskSite:
     """The frozen network that a piece of work masks, with the problems that it needs."""
@@ -35,8 +37,8 @@ class MaskSite:
         encoder = self.network.encoder
         self.units = units_of(encoder, encoder.maskable(work.start), work.unit)
 
-    def accuracy(self, digest: str, weights: Weights) -> float:
-        return self.objective.accuracy(self.feeds[digest].embed_all(weights))
+    def accuracy(self, digest: str, weights: Weights, problems: np.ndarray | None = None) -> float:
+        return self.objective.accuracy(self.feeds[digest].embed_all(weights, problems))
 
     def conclude(self, mask: Mask) -> Findings:
         """Store a mask, and measure its subnetwork and the paper's ablation of it."""
@@ -69,38 +71,57 @@ class MaskTrainer(EpochTrainer):
         self.train, weights = self.site.feeds[work.train], self.site.network.weights
         method = code_of(work.method)(work.final_temperature)
         self.learner = MaskLearner(
-            weights, self.site.units, method, work.lr, work.init, work.penalty
+            weights,
+            self.site.units,
+            method,
+            work.lr,
+            work.init,
+            work.penalty,
+            work.keep,
+            self.site.network.eligible if work.sparse_mask else None,
         )
         self.optimizer = self.learner.optimizer
+        self._steps, self._all_steps = 0, 1
         self.backpropagate = Backpropagation(list(self.learner.masked.values()))
-        self.replay = Replay() if self.train.is_replayable and not method.is_noisy else None
+        self.replay = (
+            Replay() if self.train.is_replayable and not (method.is_noisy or work.keep) else None
+        )
 
     def learned(self) -> Weights:
-        return {"scores": self.learner.scores}
+        steering = self.learner.steering
+        return {"scores": self.learner.scores} | ({"penalty": steering.penalty} if steering else {})
 
     def begin_epoch(self, rng: np.random.Generator) -> list[np.ndarray]:
-        seed = derive_seed(self.work.seed, self.epoch)
-        self.learner.anneal((self.epoch + 1) / self.work.epochs, seed)
-        return shuffled_batches(len(self.train), self.work.batch_size, rng)
+        work = self.work
+        batches = shuffled_batches(len(self.train), work.batch_size, rng, work.steps_per_epoch)
+        self._steps, self._all_steps = self.epoch * len(batches), work.epochs * len(batches)
+        # The paper's temperature jumps at each epoch's start. A steered mask's rises by the step.
+        progress = (self.epoch + (work.keep is None)) / work.epochs
+        self.learner.anneal(progress, derive_seed(work.seed, self.epoch))
+        return batches
 
     def train_step(self, batch: Numbers, rng: np.random.Generator) -> Tensor:
         embed = partial(
             self.train.embed, weights=self.learner.masked, precision=self.work.precision
         )
         loss = self.backpropagate(batch, embed, self.site.objective.loss)
-        self.learner.update()
+        self._steps += 1
+        self.learner.update(self._steps / self._all_steps)
         return loss
 
     def validate(self) -> dict[str, float]:
         site, mask = self.site, self._mask()
         self.learner.refresh(training=False)
-        hard = site.accuracy(self.work.val, keep(site.network.weights, mask))
+        # A steered mask's few steps would take less time than its validation.
+        some = np.arange(min(_GLANCE, len(site.feeds[self.work.val]))) if self.work.keep else None
+        hard = site.accuracy(self.work.val, keep(site.network.weights, mask), some)
         return {
             "temperature": self.learner.method.temperature,
             # NaN scores would pass for an empty mask.
             "hard_acc": math.nan if self.learner.scores.isnan().any() else hard,
-            "soft_acc": site.accuracy(self.work.val, self.learner.masked),
+            "soft_acc": site.accuracy(self.work.val, self.learner.masked, some),
             "kept_weights": int(sum(kept.count_nonzero() for kept in mask.values())),
+            "masked_weights": int(sum(site.network.eligible[n].count_nonzero() for n in mask)),
         }
 
     def finish(self) -> Findings:

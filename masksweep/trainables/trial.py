@@ -16,7 +16,7 @@ from masksweep.core.work import Work
 from masksweep.models.compiling import compiling
 from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
-from masksweep.trainables import controls
+from masksweep.trainables import controls, damage
 from masksweep.trainables.base import BaseTrainer
 from masksweep.trainables.devices import tf32
 from masksweep.trainables.mask import MaskTrainer
@@ -32,6 +32,8 @@ TRAINERS: dict[type[Work], Callable[[Any, Workspace], Trainer]] = {
     works.MagnitudeWork: controls.Magnitude,
     works.RandomNetworkWork: controls.RandomNetwork,
     works.RandomMaskWork: controls.RandomMask,
+    works.DamageCurveWork: damage.DamageCurve,
+    works.RandomDamageWork: damage.RandomDamage,
     works.EvaluationWork: controls.Evaluation,
     works.OverlapWork: controls.Overlap,
 }

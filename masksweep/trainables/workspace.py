@@ -18,6 +18,7 @@ from masksweep.trainables.feed import Feed
 from masksweep.trainables.networks import FrozenNetwork
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_SPARE_FEEDS = 10
 
 
 def prepare_process(threads: int) -> None:
@@ -58,15 +59,17 @@ class Workspace:
         self._network, self._feeds = None, {}
 
     def frozen_feeds(self, digests: list[str], start: int) -> dict[str, Feed]:
-        """Feeds for the latest network, with its frozen prefix run. They replace earlier ones."""
+        """Feeds for the latest network, with its frozen stages run. The least recent ones go."""
         assert self._network is not None
-        self._feeds = {
-            (d, s): f for (d, s), f in self._feeds.items() if d in digests and s == start
-        }
-        for digest in digests:
-            if (digest, start) not in self._feeds:
-                key = fingerprint(self._network.digest, digest, start) if start else ""
-                self._feeds[digest, start] = self.feed(self._network.encoder, digest, start, key)
+        wanted = {d: self._feeds.pop((d, start), None) for d in dict.fromkeys(digests)}
+        # A spare feed would hold a GPU's memory, or keep a cached prefix from being evicted.
+        spare = _SPARE_FEEDS if self.device.type == "cpu" and not start else 0
+        self._feeds = dict(list(self._feeds.items())[max(len(self._feeds) - spare, 0) :])
+        for digest, feed in wanted.items():
+            key = fingerprint(self._network.digest, digest, start) if start else ""
+            self._feeds[digest, start] = feed or self.feed(
+                self._network.encoder, digest, start, key
+            )
         return {digest: self._feeds[digest, start] for digest in digests}
 
     def feed(self, encoder: Encoder, digest: str, start: int = 0, cache_key: str = "") -> Feed:

@@ -161,7 +161,7 @@ def test_a_study_of_ones_own_resumes_after_a_move_and_not_after_an_edit(tmp_path
 
 
 def test_a_start_can_be_a_stages_name_or_index(tmp_path):
-    masks = {"lr": 0.01, "init": 0.01, "epochs": 1, "gate": 1, "early_pruning": False}
+    masks = {"lr": 0.01, "init": 0.01, "epochs": 1, "gate": 1, "early_pruning": False, "penalty": 0}
     study = own.write_study(tmp_path, masks={**masks, "start": ["encoder.layers.1", -1, 0, "all"]})
     candidates = run_here(study, tmp_path / "run").candidates
     per_layer, head = 4 * 16 * 16 + 2 * 16 * 32, 16 * 8

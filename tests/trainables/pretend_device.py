@@ -87,6 +87,10 @@ def studies(folder):
     planted = changed(PLANTED, data=small["data"], masks=one | {"gate": 0})
     yield changed(planted, masks={"ablation": "reinitialise"}, base={"sparsify": True})
     yield changed(planted, masks={"method": "hard_concrete", "unit": "neuron"}, controls=[])
+    yield planted | {
+        "masks": {"keep": 0.1, "steps": 3, "gate": 0, "repeats": 1},
+        "controls": ["random_damage"],
+    }
     yield planted | {"masks": {"method": "magnitude", "keep": 0.3, "start": "all", "gate": 0}}
 
 
@@ -96,12 +100,12 @@ def main(folder):
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     torch._C._set_only_lift_cpu_tensors(True)
     accelerator, step, generator = Accelerator(), EpochTrainer._step, torch.Generator
-    torch.Generator = lambda device: generator()
     EpochTrainer._step = lambda *arguments: accelerator.in_a_step()(step)(*arguments)
     benches = [
         Bench(study, folder / str(n), device=NAME) for n, study in enumerate(studies(folder))
     ]
     kinds = set()
+    torch.Generator = lambda device: generator()
     with torch.autograd.set_multithreading_enabled(False), accelerator:
         remote = torch.ones(2, device=NAME)
         with pytest.raises(AssertionError, match="mixes"):

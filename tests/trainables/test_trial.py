@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from masksweep.core.work import EvaluationWork
+from masksweep.masks.ablation import ABLATIONS
 from masksweep.store.mask_files import read_mask
 from masksweep.store.node_cache import NodeCache
 from masksweep.trainables.augment import augment
@@ -69,9 +71,15 @@ def test_an_empty_mask_scores_chance_and_ablates_nothing(study, start, tmp_path)
     metrics = bench.trial(work).run().metrics
     assert metrics["kept_weights"] == 0
     assert metrics["subroutine_acc"] == metrics["sub_target_acc"] == 0.25
-    for ablation in ("zero", "reinitialise"):
-        assert metrics[f"{ablation}/abl_target_acc"] == base["partition_a_val_acc"]
-        assert metrics[f"{ablation}/abl_other_acc"] == base["partition_b_val_acc"]
+    intact = {
+        "abl_target_acc": base["partition_a_val_acc"],
+        "abl_other_acc": base["partition_b_val_acc"],
+    }
+    assert {name: metrics[f"zero/{name}"] for name in intact} == intact
+    for ablation in ABLATIONS:
+        where = {"weights": work.weights, "sparse_mask": None, "start": work.start, "mask": work.id}
+        evaluation = EvaluationWork(**where, ablation=ablation, measure=work.measure_ablated)
+        assert bench.trial(evaluation).run().metrics == intact
 
 
 def test_the_temperature_follows_the_papers_schedule(tmp_path):

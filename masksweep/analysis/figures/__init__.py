@@ -5,6 +5,7 @@ take `task` and `model` where the results hold several.
 """
 
 from masksweep.analysis.figures.final_runs import accuracies, deltas
+from masksweep.analysis.figures.fragility import damage
 from masksweep.analysis.figures.heat_map import grid
 from masksweep.analysis.figures.overview import compute, effects, pretraining
 from masksweep.analysis.figures.score_by_axis import scores
@@ -14,6 +15,7 @@ from masksweep.analysis.figures.tensors import layers, overlap
 __all__ = [
     "accuracies",
     "compute",
+    "damage",
     "deltas",
     "effects",
     "grid",

@@ -27,7 +27,13 @@ CHARACTER_WIDTH = 0.054  # inches, in a tick label
 BLUE, ORANGE, GREEN, RED, SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9"
 PINK = "#CC79A7"
 INK, GREY, FAINT = "#222222", "#8C8C8C", "#E6E6E6"
-CONTROL_COLOURS = {"trained": BLUE, "random": ORANGE, "random_mask": GREY, "complement_mask": PINK}
+CONTROL_COLOURS = {
+    "trained": BLUE,
+    "random": ORANGE,
+    "random_mask": GREY,
+    "complement_mask": PINK,
+    "random_damage": GREEN,
+}
 WINNER: dict[str, Any] = {"marker": "*", "markerfacecolor": "#FFD92F", "markersize": 10}
 DELTA_TITLES = {
     "delta_sub": "Subnetwork alone (modular: above zero)",

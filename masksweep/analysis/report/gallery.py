@@ -23,6 +23,7 @@ MAX_PIXELS = 16_000  # browsers do not show every image that is taller
 OF_EXPERIMENT = {
     figures.deltas: ("Effects by run and base model", "runs"),
     figures.accuracies: ("The four accuracies", "runs"),
+    figures.damage: ("Accuracy against the share removed", "damage"),
     figures.grid: ("The search grid", "candidates"),
     figures.scores: ("Score against each searched axis", "candidates"),
     figures.learning_curves: ("Learning curves", "epochs"),

@@ -6,25 +6,30 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from masksweep.analysis import figures, paper, settings, tables, verdict, wording
+from masksweep.analysis import figures, paper, rule, settings, tables, verdict, wording
+from masksweep.analysis.advice import KINDS
 from masksweep.analysis.combining import pool_tasks
 from masksweep.analysis.cost import PHASES, compute_spent
-from masksweep.analysis.flagging import KINDS, flags
+from masksweep.analysis.flagging import flags
 from masksweep.analysis.pretraining import compare_pretraining
 from masksweep.analysis.report.gallery import Gallery
 from masksweep.analysis.statistics import QUESTION
 from masksweep.core.errors import MasksweepError
 from masksweep.results import Results
 from masksweep.store.folder import Folder
+from masksweep.study.controls import CONTROLS
 
 PAGE = "report.html"
 # Each task and model's figures take seconds, so a study larger than the paper's gets only some.
 PAPER_EXPERIMENTS, PAPER_CANDIDATES, DETAILED_IF_LARGER = 31, 4500, 8
 _STYLE_OF_VERDICT = {
-    verdict.MODULAR: "modular",
-    verdict.SPECIALISED: "specialised",
-    verdict.TOO_FEW: "open",
-    verdict.NO_EVIDENCE: "none",
+    rule.MODULAR: "modular",
+    rule.SPECIALISED: "specialised",
+    rule.NOT_SELECTIVE: "contrary",
+    rule.REVERSED: "contrary",
+    rule.TOO_FEW: "open",
+    rule.NO_EVIDENCE: "none",
+    rule.NOT_TESTED: "none",
 }
 
 
@@ -35,9 +40,10 @@ def write_report(results: Results, out: Folder, all_figures: bool = False) -> st
     the first eight pairs of a task and a model get figures of their own, unless `all_figures`.
     """
     results = tables.with_current_effects(results)
-    answers, findings = verdict.judge(results), flags(results)
+    findings = flags(results)
+    answers = verdict.judge(results, findings)
     pooled = _pooled(results)
-    pooled_answers = verdict.judge(pooled) if pooled else answers.iloc[:0]
+    pooled_answers = verdict.verdicts(pooled) if pooled else answers.iloc[:0]
     compared, spent = compare_pretraining(results), compute_spent(results)
     experiments = list(tables.experiments(results))
     started = _started(results, experiments)
@@ -90,7 +96,8 @@ def _template() -> jinja2.Template:
     environment.globals.update(
         words=wording,
         paper=paper,
-        rule=verdict,
+        rule=rule,
+        controls=CONTROLS,
         style_of=_STYLE_OF_VERDICT,
         phases=PHASES,
         present=pd.notna,

@@ -78,7 +78,11 @@ class Table:
             for place, split in enumerate(splitting.SHARES)
             for cell in set(self._cells)
         }
-        return TableTask(pools, _item_loader(self, data.image_size))
+        units = np.array(self._units)
+        groups = {split: len(set(units[splits == n])) for n, split in enumerate(splitting.SHARES)}
+        return TableTask(
+            pools, _item_loader(self, data.image_size), groups if self._spec.group else {}
+        )
 
     def item(self, number: int, side: int) -> Item:
         item = self._items[number]
@@ -183,9 +187,12 @@ class Table:
 
 class TableTask:
     def __init__(
-        self, pools: dict[tuple[Split, Cell], np.ndarray], item: Callable[[int], Item]
+        self,
+        pools: dict[tuple[Split, Cell], np.ndarray],
+        item: Callable[[int], Item],
+        groups: dict[Split, int],
     ) -> None:
-        self.pools, self._item = pools, item
+        self.pools, self._item, self.groups = pools, item, groups
         self.cells = [cell for cell in CELLS if ("train", cell) in pools]
 
     def draw(self, cells: Sequence[Cell], split: Split, rng: np.random.Generator) -> list[Item]:

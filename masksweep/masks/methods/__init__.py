@@ -12,17 +12,21 @@ class MethodEntry:
     code: str  # a `Method` if it is learned, and else a function of a weight, its units and `keep`
     is_learned: bool = True
     defaults: dict[str, Any] = field(default_factory=dict)
+    steered: dict[str, Any] = field(default_factory=dict)  # its defaults where `keep` steers it
     ignores: tuple[str, ...] = ()  # settings that have no effect with it
     prunable: bool = False  # whether the pruning rule has been measured on its curves
 
 
 METHODS = {
     "continuous_sparsification": MethodEntry(
-        "continuous_sparsification:ContinuousSparsification", prunable=True
+        "continuous_sparsification:ContinuousSparsification",
+        steered={"lr": [0.03], "init": [0.05]},
+        prunable=True,
     ),
     "hard_concrete": MethodEntry(
         "hard_concrete:HardConcrete",
         defaults={"lr": [0.1, 0.03], "init": [3, 1]},  # log odds need larger steps
+        steered={"lr": [0.5], "init": [1]},
         ignores=("final_temperature", "early_pruning"),
     ),
     "magnitude": MethodEntry(

@@ -17,7 +17,7 @@ class ContinuousSparsification:
         self.temperature = 1.0
         self._factor: Tensor | None = None  # the same on the device, where a replayed step sees it
 
-    def anneal(self, progress: float, seed: int) -> None:
+    def anneal(self, progress: float, seed: int | None = None) -> None:
         self.temperature = self.final_temperature**progress
         if self._factor is not None:
             self._factor.fill_(self.temperature)

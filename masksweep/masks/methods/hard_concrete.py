@@ -20,9 +20,10 @@ class HardConcrete:
     def __init__(self, final_temperature: float | None = None) -> None:
         """Its temperature is fixed, whatever the study's."""
 
-    def anneal(self, progress: float, seed: int) -> None:
-        self._seed = seed
-        self._generator: torch.Generator | None = None
+    def anneal(self, progress: float, seed: int | None = None) -> None:
+        if seed is not None:
+            self._seed = seed
+            self._generator: torch.Generator | None = None
 
     def soft_mask(self, scores: Tensor, out: Tensor, training: bool) -> None:
         if training:

@@ -25,5 +25,3 @@ masks:
   penalty: [1e-4, 2e-4]
   epochs: 8
   batch_size: 32
-
-controls: [random_network, random_mask]

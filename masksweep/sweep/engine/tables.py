@@ -13,29 +13,32 @@ from masksweep.store.schemas import SCHEMAS
 from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.steps import STEPS
 
+_BY_SUBROUTINE = {"overlap": "overlap", "damage_curve": "damage"}  # steps whose records hold rows
 # Rows are sorted, so that a table does not depend on which trial ended first.
 _ORDER = (
     "task model base_model stage subroutine control repeat mask_start lr mask_init penalty keep "
-    "batch_size comparison position id"
+    "batch_size comparison position share check id"
 ).split()
 
 
-def build_tables(requests: Iterable[Request]) -> dict[str, pa.Table]:
-    answered = [(request, request.row()) for request in requests if request.record]
+def build_tables(requests: Iterable[Request], checks: list[dict[str, Any]]) -> dict[str, pa.Table]:
+    # Both subroutines may ask for one damage curve.
+    distinct = {(r.label, r.work.id): r for r in requests if r.record}
+    answered = [(request, request.row()) for request in distinct.values()]
     rows = {
         name: [row for request, row in answered if STEPS[request.step].table == name]
         for name in {step.table for step in STEPS.values()}
         if name
     }
     rows["pretraining"] = list({(r["id"], r["model"]): r for r in rows["pretraining"]}.values())
-    rows["layers"], rows["overlap"] = [], []
+    rows |= {"layers": [], "overlap": [], "damage": [], "checks": checks}
     for request, row in answered:
         assert request.record is not None
         if STEPS[request.step].table == "runs" or (request.step == "sparsify" and request.selected):
             rows["layers"] += [_layer(row, tensor) for tensor in request.record.tensors]
-        elif request.step == "overlap":
+        elif request.step in _BY_SUBROUTINE:
             names = dict(enumerate(request.experiment.subroutines))
-            rows["overlap"] += [
+            rows[_BY_SUBROUTINE[request.step]] += [
                 {**row, **tensor, "subroutine": names.get(tensor["side"])}
                 for tensor in request.record.tensors
             ]

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from masksweep.core.errors import MasksweepError
 from masksweep.core.identity import fingerprint
-from masksweep.datasets.problems import SETS, ProblemSet
+from masksweep.datasets import checks
+from masksweep.datasets.problems import PARTITIONS, SETS, ProblemSet, subroutines_of
 from masksweep.models.catalogue import ModelEntry
 from masksweep.store.format_1 import as_hashed
 from masksweep.store.problem_files import ProblemFile, write_problems
@@ -44,6 +45,10 @@ def source_of(experiment: Experiment, seed: int = 0) -> ModelSource:
     return ModelSource(experiment.model, entry, experiment.problem_set("base", "train"), checkpoint)
 
 
+def _checked(recipe: ProblemSet) -> str:
+    return fingerprint("checks", checks.VERSION, recipe.key)
+
+
 class Inputs:
     def __init__(self, folder: RunFolder | None) -> None:
         index = folder.read(_INDEX) if folder else None
@@ -63,6 +68,19 @@ class Inputs:
         """With its stages and sizes, which for a user's model are known once it is prepared."""
         return replace(recipe.entry, **self._prepared.get(recipe.key, {}).get("facts", {}))
 
+    def checks(self, experiment: Experiment) -> Iterator[dict[str, Any]]:
+        """Its rows of the `checks` table."""
+        for subroutine in subroutines_of(experiment.subroutines):
+            place = {
+                "task": experiment.task,
+                "model": experiment.model,
+                "subroutine": subroutine.name,
+            }
+            if found := self._prepared.get(
+                _checked(experiment.problem_set(subroutine.target, "test"))
+            ):
+                yield from (place | row for row in checks.findings(found, subroutine.name))
+
     def prepare(self, folder: RunFolder, say: Callable[[str], None]) -> None:
         """Build whatever has been asked for. Models go first, because a download can fail."""
         missing = [recipe for key, recipe in self.asked.items() if key not in self._prepared]
@@ -72,6 +90,14 @@ class Inputs:
                 self._note(folder, recipe.key, self._write_model(folder, recipe, say))
             else:
                 self._problems(folder, recipe, say)
+        for recipe in self.asked.values():
+            if (
+                isinstance(recipe, ProblemSet)
+                and recipe.split == "test"
+                and recipe.dataset in PARTITIONS
+                and _checked(recipe) not in self._prepared
+            ):
+                self._note(folder, _checked(recipe), checks.measure(recipe))
         for use in self._uses.values():
             if not (use.train.own and use.entry.input == "text"):
                 continue

@@ -15,12 +15,14 @@ from masksweep.analysis.selection import select_configurations
 from masksweep.core.identity import derive_seed
 from masksweep.core.work import (
     BaseWork,
+    DamageCurveWork,
     EvaluationWork,
     MagnitudeWork,
     MaskingWork,
     MaskWork,
     OverlapWork,
     PretrainWork,
+    RandomDamageWork,
     RandomMaskWork,
     RandomNetworkWork,
     Work,
@@ -34,6 +36,7 @@ from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.search import Settings, search
 
 Branch = Generator[list[Request], None, None]
+_CONVERGED = 0.9  # a lower gate does not make a plateau convergence
 
 
 @dataclass(frozen=True)
@@ -71,19 +74,39 @@ class Protocol:
             pretrained = pretraining.work.id
         seeds = list(base.seeds)
         if base.has_range or base.trial_count > 1:
-            make = partial(self._base, pretrained, seeds.pop(0))
-            tried = yield from search(
-                base.axes, base, self._seed("base search"), make, self._measured
-            )
-            if not (finished := [request for request in tried if request.finished]):
+            if not (best := (yield from self._search_base(pretrained, seeds.pop(0)))):
                 return
-            best = min(finished, key=lambda r: (-r.objective, *r.labels.values()))
             settings = {name: best.labels[name] for name in base.axes}
             self.fork(self._study_base_model(best))
         else:
             settings = {name: value for name, [value] in base.axes.items()}
         for seed in seeds:
             self.fork(self._study_base_model(self._base(pretrained, seed, settings)))
+
+    def _search_base(
+        self, pretrained: str | None, seed: int
+    ) -> Generator[list[Request], None, Request | None]:
+        """The first base model. Where short trials leave it open, the best train on in turn."""
+        base = self.experiment.base
+        is_short = base.search_epochs is not None and base.search_epochs < base.epochs
+        make = partial(
+            self._base, pretrained, seed, epochs=base.search_epochs if is_short else None
+        )
+        tried = yield from search(base.axes, base, self._seed("base search"), make, self._measured)
+        ranked = _best_first(tried)
+        if (
+            not is_short
+            or not ranked
+            or (ranked[0].passed and ranked[0].epochs_run < ranked[0].epochs)
+        ):
+            return next(iter(ranked), None)
+        whole = []
+        for short in ranked:
+            whole.append(self._base(pretrained, seed, {k: short.labels[k] for k in base.axes}))
+            yield whole[-1:]
+            if whole[-1].passed:
+                return whole[-1]
+        return next(iter(_best_first(whole)), None)
 
     def _study_base_model(self, base: Request) -> Branch:
         if base.record is None:
@@ -121,10 +144,12 @@ class Protocol:
                 self.fork(self._control_with_random_network(network.seed, subroutine, settings))
             yield from self._measured(runs)
         repeats[subroutine] = [run for run in runs if run.finished]
+        if "random_damage" in self.controls and repeats[subroutine]:
+            self.fork(self._control_with_random_damage(network, subroutine, repeats[subroutine]))
         last = [
-            self._random_mask(control, run)
+            self._drawn_mask(control, run, RandomMaskWork, avoids_mask=control == "complement_mask")
             for control in self.controls
-            if control != "random_network"
+            if control in ("random_mask", "complement_mask")
             for run in repeats[subroutine]
         ]
         if len(repeats) == len(self.subroutines) and any(repeats.values()):  # all are done
@@ -140,6 +165,24 @@ class Protocol:
             untrained = Network(seed, work.id)
             yield from self._measured(
                 self._repeats("random_repeat", untrained, subroutine, settings)
+            )
+
+    def _control_with_random_damage(
+        self, network: Network, subroutine: Subroutine, runs: list[Request]
+    ) -> Branch:
+        where = _shared(runs[0].work, "weights", "objective", "sparse_mask", "start", "unit")
+        work = DamageCurveWork(
+            **where,
+            ablation=self.experiment.masks.ablation,
+            partitions=[self._data(each.target, "val") for each in self.subroutines],
+            seed=self._seed("damage_curve", network.seed),
+        )
+        labels = {key: runs[0].labels[key] for key in ("base_model", "mask_start")}
+        yield [curve := Request("damage_curve", self.experiment, work, labels)]
+        if curve.finished:
+            own = {"curve": work.id, "subroutine": subroutine.number}
+            yield from self._measured(
+                [self._drawn_mask("random_damage", r, RandomDamageWork, **own) for r in runs]
             )
 
     def _measured(self, requests: list[Request]) -> Branch:
@@ -185,7 +228,10 @@ class Protocol:
         )
         return Request("pretrain", self.experiment, work)
 
-    def _base(self, pretrained: str | None, seed: int, settings: Settings) -> Request:
+    def _base(
+        self, pretrained: str | None, seed: int, settings: Settings, epochs: int | None = None
+    ) -> Request:
+        base = self.experiment.base
         work = BaseWork(
             weights=pretrained or self.inputs.digest(source_of(self.experiment, seed)),
             objective=self.experiment.task_entry.objective,
@@ -193,8 +239,10 @@ class Protocol:
             seed=self._seed("base", seed),
             train=self._data("base", "train"),
             val=self._data("base", "val"),
-            epochs=self.experiment.base.epochs,
-            patience=self.experiment.base.patience,
+            epochs=epochs or base.epochs,
+            patience=base.patience,
+            steps_per_epoch=base.steps_per_epoch,
+            enough=max(base.gate, _CONVERGED) if base.stops_early else None,
             measure=self._base_measures(),
             **settings,
         )
@@ -279,20 +327,22 @@ class Protocol:
             val=self._data(dataset, "val"),
             lr=settings["lr"],
             init=settings["mask_init"],
-            penalty=settings["penalty"],
+            penalty=settings.get("penalty"),
+            keep=settings.get("keep"),
+            steps_per_epoch=masks.steps_per_epoch,
             batch_size=masks.batch_size,
             epochs=masks.epochs,
             final_temperature=masks.final_temperature,
             precision=self.experiment.precision,
         )
 
-    def _random_mask(self, control: str, run: Request) -> Request:
+    def _drawn_mask(self, control: str, run: Request, kind: Any, **own: Any) -> Request:
         where = _shared(run.work, *(field.name for field in fields(MaskingWork)))
         where["measure"] = {}
-        work = RandomMaskWork(
+        work = kind(
             **where,
             mask=run.work.id,
-            avoids_mask=control == "complement_mask",
+            **own,
             seed=self._seed(
                 control, *(run.labels[k] for k in ("base_model", "subroutine", "repeat"))
             ),
@@ -323,8 +373,13 @@ def _shared(work: Work, *names: str) -> dict[str, Any]:
     return {name: getattr(work, name) for name in names}
 
 
+def _best_first(tried: list[Request]) -> list[Request]:
+    finished = [request for request in tried if request.finished]
+    return sorted(finished, key=lambda request: (-request.objective, *request.labels.values()))
+
+
 def _winner(tried: list[Request]) -> Request | None:
-    passed = [request for request in tried if request.passed]
+    passed = [request for request in tried if request.may_win]
     if len(passed) < 2:
         return next(iter(passed), None)
     return passed[select_configurations(pd.DataFrame([r.row() for r in passed])).index[0]]

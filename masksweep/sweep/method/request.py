@@ -1,5 +1,6 @@
 """A piece of work in its place in a study, and the table row that it becomes."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +20,7 @@ _SHORT = {"base_model": "seed", "mask_init": "init", "mask_start": "start", "bat
 # What a forecast takes a trial to give: a pass that wins, so that all which may follow is counted.
 SUPPOSED = Record(
     "finished",
-    metrics={"val_loss": -1, "val_acc": 2, "subroutine_acc": 1, "kept_weights": 0}
+    metrics={"val_loss": -1, "val_acc": 2, "subroutine_acc": 1, "kept_weights": 1}
     | {"abl_target_acc": 0, "abl_other_acc": 1, "zero/abl_target_acc": 0, "zero/abl_other_acc": 1},
 )
 
@@ -56,7 +57,14 @@ class Request:
         return self.work.epochs if isinstance(self.work, TrainingWork) else 0
 
     @property
+    def epochs_run(self) -> int:
+        return epochs_in(self.record.history) if self.record else 0
+
+    @property
     def train_problems(self) -> int:
+        """How many problems an epoch has."""
+        if isinstance(self.work, TrainingWork) and self.work.steps_per_epoch:
+            return self.work.steps_per_epoch * self.work.batch_size
         dataset: Dataset = "mask_a" if "subroutine" in self.labels else "base"
         return len(self.experiment.problem_set(dataset, "train"))
 
@@ -121,6 +129,15 @@ class Request:
     def passed(self) -> bool:
         return self.verdict()[0] == "passed"
 
+    @property
+    def may_win(self) -> bool:
+        """Whether it passed, was measured, and keeps neither nothing nor everything."""
+        if self.step != "search" or not self.passed:
+            return self.passed
+        metrics = self.metrics
+        is_trivial = metrics["kept_weights"] in (0, metrics.get("masked_weights"))
+        return not (is_trivial or math.isnan(self.row().get("score", math.nan)))
+
     def row(self) -> dict[str, Any]:
         """Every column that any table has for it."""
         assert self.record is not None
@@ -139,7 +156,7 @@ class Request:
             "status": status,
             "reason": reason,
             "epochs": self.epochs,
-            "epochs_run": epochs_in(self.record.history),
+            "epochs_run": self.epochs_run,
             "seconds": self.record.seconds,
             "selected": self.selected,
             **self.metrics,

@@ -62,7 +62,9 @@ def _told(point: tuple[Any, ...], request: Request) -> _Told:
     shortfall = gate - request.metrics.get(column, 0.0)
     if not request.finished:  # a diverged trial is a place to avoid, too
         return _Told(point, "PRUNED", shortfall=max(shortfall, 1e-6))
-    return _Told(point, "COMPLETE", request.objective, 0.0 if request.passed else shortfall)
+    return _Told(
+        point, "COMPLETE", request.objective, 0.0 if request.may_win else max(shortfall, 1e-6)
+    )
 
 
 @functools.lru_cache(maxsize=2**14)  # each forecast walks the searches again

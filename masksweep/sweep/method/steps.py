@@ -43,6 +43,8 @@ STEPS = {
     "random_repeat": _REPEAT,
     "random_mask": _DRAWN_MASK,
     "complement_mask": _DRAWN_MASK,
+    "damage_curve": Step(final_problems=lambda d: 30 * min(d.partition_val, 100)),
+    "random_damage": _DRAWN_MASK,
     "evaluation": Step(final_problems=lambda d: 2 * d.partition_val),
     "overlap": Step(),
 }
