@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from masksweep.analysis import tables
-from masksweep.analysis.rule import SPARED, Evidence, Interval, t_interval
+from masksweep.analysis.rule import DAMAGE, SPARED, Evidence, Interval, t_interval
 from masksweep.analysis.selection import is_trivial, numbers
 from masksweep.analysis.statistics import MASK_CONTROLS, QUESTION, measured_runs
 from masksweep.objectives.odd_one_out import CHANCE
@@ -53,6 +53,7 @@ def by_base_model(results: Results) -> dict[tuple, pd.DataFrame]:
         selective=own - other - effect,
         harm=own - ablated_own,
         other_keeps=(ablated_other - CHANCE) / np.maximum(other - CHANCE, 0.01),
+        abl_other_acc=np.clip(numbers(runs.abl_other_acc), CHANCE, 1),
         is_bounded=runs.abl_other_acc.isna(),
         intact_target=intact[:, 0],
         intact_other=intact[:, 1],
@@ -72,7 +73,10 @@ def weigh(means: pd.DataFrame, controls: list[str]) -> Evidence:
     for name in controls:
         rows = of_control(means, CONTROLS[name])
         if CONTROLS[name] in MASK_CONTROLS:
-            beyond[name] = t_interval((rows.delta_abl - trained.delta_abl).dropna())
+            lead = rows.delta_abl - trained.delta_abl
+            if name == DAMAGE:  # a draw that happened to do less harm must not look less selective
+                lead = lead.clip(upper=(trained.abl_other_acc - rows.abl_other_acc).fillna(np.inf))
+            beyond[name] = t_interval(lead.dropna())
         elif len(rows) and (rows.works == 1).sum() < min(len(rows), 2):
             failed[name] = t_interval(rows.delta_abl, minus=trained.delta_abl)
         else:

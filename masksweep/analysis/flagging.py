@@ -45,7 +45,7 @@ class Finding(NamedTuple):
 def flags(results: Results) -> pd.DataFrame:
     """One row for each finding. `subroutine` is empty where it concerns the base model."""
     checks = [_broken_trials, _data, _base_models, _searches, _extreme_masks, _final_runs, _edges]
-    rows = []
+    rows: list[tuple] = []
     for where, kind, message, undoes in (Finding(*f) for check in checks for f in check(results)):
         advice = KINDS[kind][1].format(**levers(tables.planned(results, *where[:2])))
         rows.append((*(*where, "")[: len(QUESTION)], kind, message, advice, undoes))

@@ -89,7 +89,7 @@ class _Case:
         findings = [
             row for p in places if p in self.findings for row in self.findings[p].itertuples()
         ]
-        row = dict(zip(QUESTION, question, strict=True)) | self._numbers(question)
+        row: dict[str, Any] = dict(zip(QUESTION, question, strict=True)) | self._numbers(question)
         verdict, text = self._decide(question, row["base_models"])
         if row["base_models"]:
             for undoing in (finding for finding in findings if finding.undoes):

@@ -45,6 +45,8 @@ def headline(progress: Progress) -> str:
         parts.append(f"{len(progress.failures)} failed")
     if progress.seconds_left is not None:
         parts.append(f"about {duration(progress.seconds_left)} left")
+    elif progress.state == "running":
+        parts.append("time left not known yet")
     return ", ".join(parts)
 
 

@@ -2,7 +2,7 @@
 
 import os
 
-from masksweep.analysis.wording import duration
+from masksweep.analysis.wording import counted, duration
 from masksweep.cli.display import plain_console, plain_table
 from masksweep.datasets.problems import ProblemSet
 from masksweep.store.run_folder import RunFolder
@@ -23,8 +23,9 @@ def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
     for experiment in study.experiments:
         masks = experiment.masks
         console.print(
-            f"  {experiment.task} with {experiment.model}: {len(experiment.base.seeds)} base "
-            f"models, {masks.trial_count} candidates per search, {masks.repeats} repeats"
+            f"  {experiment.task} with {experiment.model}: {_base_models(experiment.base.seeds)}, "
+            f"{counted(masks.trial_count, 'candidate')} per search, "
+            f"{counted(masks.repeats, 'repeat')}"
         )
     table, totals = plain_table("step", "trials", "done", "to do"), [0, 0, 0]
     for step in STEPS:
@@ -48,14 +49,15 @@ def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
 
 
 def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
-    from masksweep.sweep.estimate import estimate  # it starts Ray
+    from masksweep.sweep.estimate import estimate  # it imports torch
 
     console = plain_console()
     console.print("\nTiming a few steps of each kind of training on this machine.")
     found = estimate(study, to_do)
     console.print(
         f"Time: about {duration(found.seconds)} with {found.workers} trials at once, or "
-        f"{duration(found.worker_seconds)} of one worker. Early stopping and pruning shorten it."
+        f"{duration(found.worker_seconds)} of one worker. "
+        "How soon base models converge, and what is pruned, can change that."
     )
     sets = [r for r in inputs.asked.values() if isinstance(r, ProblemSet) and r.has_images]
     images = sum(len(each) * 4 * 3 * each.data.image_size**2 for each in sets)
@@ -65,15 +67,22 @@ def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
     console.print(f"Memory: about {', and '.join(parts)}. Cached prefixes come on top.")
 
 
+def _base_models(seeds: list[int]) -> str:
+    if len(seeds) > 1 or not seeds[0]:
+        return counted(len(seeds), "base model")
+    return f"1 base model ({seeds[0]} is its seed; for more, write a list such as [0, 1, 2])"
+
+
 def _amount(size: float) -> str:
     return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{max(size / 1e6, 1):,.0f} MB"
 
 
 def _stored_bytes(request: Request, inputs: Inputs) -> float:
     model, record = inputs.entry(source_of(request.experiment)), 4000 + 200 * request.epochs
-    if STEPS[request.step].stores == "weights":
+    is_untrained = request.step == "base" and not request.epochs and model.has_weights
+    if STEPS[request.step].stores == "weights" and not is_untrained:
         return record + 4 * model.parameters
-    return record + (model.maskable / 8 if STEPS[request.step].stores else 0)
+    return record + (model.maskable / 8 if STEPS[request.step].stores == "mask" else 0)
 
 
 def _input_bytes(inputs: Inputs) -> float:

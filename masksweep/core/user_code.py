@@ -5,13 +5,16 @@ A module is looked for beside the study file, then on `sys.path`. The study's fo
 """
 
 import ast
+import functools
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType
@@ -219,3 +222,32 @@ def _forget(name: str, file: Path) -> None:
 
 
 _FINDER = _Finder()
+
+
+_opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
+
+
+@contextmanager
+def noting_reads(root: Path) -> Iterator[list[str]]:
+    """The list ends up with the data files under `root` that Python has opened meanwhile."""
+    _watch_opening()
+    token, names = _opened.set(opened := set[str]()), list[str]()
+    try:
+        yield names
+    finally:
+        _opened.reset(token)
+    for file in sorted(Path(name).resolve() for name in opened):
+        is_data = file.suffix not in (".py", ".pyc") and not _is_library("", file)
+        if is_data and file.is_relative_to(root.resolve()) and file.is_file():
+            names.append(str(file.relative_to(root.resolve())))
+
+
+@functools.cache  # a hook cannot be removed
+def _watch_opening() -> None:
+    def note(event: str, arguments: tuple) -> None:
+        if event == "open" and (opened := _opened.get()) is not None:
+            path, _, flags = arguments
+            if not isinstance(path, int) and not flags & (os.O_WRONLY | os.O_RDWR):
+                opened.add(os.fsdecode(path))
+
+    sys.addaudithook(note)

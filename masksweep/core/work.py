@@ -22,6 +22,12 @@ class Work:
         values = ((field, getattr(self, field.name)) for field in fields(self))
         return {field.name: value for field, value in values if value != field.default}
 
+    @property
+    def parents(self) -> list[str]:
+        """The ids of the weights and masks that it reads."""
+        named = [getattr(self, field, None) for field in ("weights", "sparse_mask", "mask")]
+        return [*filter(None, named), *(id for ids in getattr(self, "masks", ()) for id in ids)]
+
     @cached_property
     def id(self) -> str:
         return fingerprint(type(self).__name__, self.version, self.describe())
@@ -66,6 +72,8 @@ class MaskingWork(Work):
 
 @dataclass(frozen=True, kw_only=True)
 class MaskWork(TrainingWork, MaskingWork):
+    GLANCE: ClassVar[int] = 32  # the problems that a steered mask is validated on between epochs
+
     method: str
     train: str
     val: str

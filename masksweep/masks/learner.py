@@ -1,9 +1,9 @@
 """The mask update. The weights that it masks never change."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from masksweep.masks.steering import Steering
 from masksweep.masks.units import Units
@@ -18,12 +18,6 @@ class Method(Protocol):
 
     temperature: float
     is_noisy: bool
-
-    def _owners(self, eligible: dict[str, Tensor] | None) -> Tensor:
-        """For each weight that can be kept, the number of its score."""
-        numbers = self.split(torch.arange(len(self.scores), device=self.scores.device))
-        spread = {n: self._units[n].spread(numbers[n], w) for n, w in self._weights.items()}
-        return torch.cat([v[eligible[n]] if eligible else v.flatten() for n, v in spread.items()])
 
     def anneal(self, progress: float, seed: int | None = None) -> None:
         """Move to this share of the schedule. A seed restarts any noise."""
@@ -58,13 +52,14 @@ class MaskLearner:
         """With `keep`, the penalty is steered so that this share of the eligible weights stays."""
         self.method, self._units = method, units
         self._weights = {name: weights[name].detach() for name in units}
-        self.masked = {n: torch.empty_like(w).requires_grad_() for n, w in self._weights.items()}
+        self.masked: dict[str, Tensor] = {
+            n: nn.Parameter(torch.empty_like(w)) for n, w in self._weights.items()
+        }
         self._shapes = {name: units[name].shape(weight) for name, weight in self._weights.items()}
         size = sum(shape.numel() for shape in self._shapes.values())
         self.scores = next(iter(self._weights.values())).new_full((size,), init)
-        self.scores.grad = self._gradient = torch.empty_like(self.scores)
-        self._soft = torch.empty_like(self.scores)
-        self._soft_parts, self._gradient_parts = self.split(self._soft), self.split(self._gradient)
+        self._gradient, self._soft = torch.empty_like(self.scores), torch.empty_like(self.scores)
+        self._link()
         self.steering = None if keep is None else Steering(keep, self._owners(eligible), lr)
         if self.steering:  # units with no gradient would tie, and no threshold could part them
             self.scores += torch.rand(size, generator=torch.Generator("cpu").manual_seed(0)).to(
@@ -79,6 +74,15 @@ class MaskLearner:
                 part.fill_(penalty * self._weights[name].numel() / part.numel())
         self.optimizer = adam([self.scores], lr)
         self.anneal(0)
+
+    def _link(self) -> None:
+        self.scores.grad = self._gradient
+        self._soft_parts, self._gradient_parts = self.split(self._soft), self.split(self._gradient)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Pickling parts the views from their buffers."""
+        vars(self).update(state)
+        self._link()
 
     def split(self, flat: Tensor) -> dict[str, Tensor]:
         """Views of a flat buffer by weight. With a score per value, they lie as the weights do."""
@@ -120,6 +124,8 @@ class MaskLearner:
                 self._gradient_parts[name].copy_(self._units[name].total(gradient * weight))
         penalty = self._penalty * self.steering.penalty if self.steering else self._penalty
         self.method.chain(self._gradient, self.scores, self._soft, penalty)
+        if self.steering:
+            self.optimizer.param_groups[0]["lr"] = self.steering.rate(progress)
         self.optimizer.step()
         if self.steering:
             self.steering.steer(self.scores, progress)

@@ -35,6 +35,7 @@ class MaskSettings(SearchSettings):
         1e-8
     ]  # None where `keep` steers it
     keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
+    refinements: Annotated[Whole, Field(ge=0, le=10)] = 0  # rounds of sizes beside the best
     epochs: Epochs = 90
     steps: Count | None = None  # in all. Without it, an epoch is one pass over the data
     batch_size: Count = 64
@@ -45,6 +46,10 @@ class MaskSettings(SearchSettings):
     ablation: Annotated[str, one_of(ABLATIONS)] = "zero"
 
     @property
+    def trial_count(self) -> int:
+        return super().trial_count + 2 * self.refinements
+
+    @property
     def steps_per_epoch(self) -> int | None:
         return self.steps and -(-self.steps // self.epochs)
 
@@ -53,7 +58,7 @@ class MaskSettings(SearchSettings):
         """The settings that a study may not give with this method."""
         if not METHODS[self.method].is_learned:
             return {"lr", "init", "penalty", "repeats", "steps"}
-        return {"penalty" if self.is_steered else "keep"}
+        return {"penalty"} if self.is_steered else {"keep", "refinements"}
 
     @property
     def is_steered(self) -> bool:

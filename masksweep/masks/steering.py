@@ -10,6 +10,7 @@ from torch import Tensor
 
 FIRST_SHARE = 0.5
 FALLING = 0.7  # the part of the schedule in which the share falls
+SETTLING = 0.5  # the last part of the schedule, in which the learning rate falls
 GAIN = 0.3  # the most by which a step changes the penalty's logarithm
 SAMPLE = 2**15  # of the weights, from which their share is judged during training
 FIRST_PENALTY = 8  # of all the weights together
@@ -28,6 +29,10 @@ class Steering:
         )
         self.penalty = torch.full((), FIRST_PENALTY / len(owners), device=owners.device)
 
+    def rate(self, progress: float) -> float:
+        """It falls at the end, or units near the threshold would go on changing sides."""
+        return self._lr * min(1, max((1 - progress) / SETTLING, 0.05))
+
     def steer(self, scores: Tensor, progress: float) -> None:
         """Call this after each step, with the share of the schedule that is then done."""
         first = max(FIRST_SHARE, self._keep)
@@ -36,7 +41,7 @@ class Steering:
             scores.index_select(0, self._owners if progress >= 1 else self._sample), wanted
         )
         scores.sub_(shift)
-        self.penalty.mul_((shift / self._lr).clamp_(-1, 1).mul_(GAIN).exp_())
+        self.penalty.mul_((shift / self.rate(progress)).clamp_(-1, 1).mul_(GAIN).exp_())
 
 
 def _threshold(scores: Tensor, share: float) -> Tensor:

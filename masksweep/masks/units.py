@@ -1,5 +1,6 @@
-"""Which weights a mask covers, and which of them share a score."""
+"""Which of a matrix's weights share a score."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,11 +8,20 @@ import torch
 from torch import Tensor, nn
 
 from masksweep.core.errors import MasksweepError
+from masksweep.masks.matrices import is_linear, is_transposed
 
-_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
-_TRANSPOSED_LAYERS = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 # The layer that mixes an attention's heads, and where its parent keeps their number.
-_ATTENTION_OUTPUTS = ("output.dense", "out_proj", "o_proj", "out_lin", "c_proj", "o")
+_ATTENTION_OUTPUTS = (
+    "output.dense",
+    "out_proj",
+    "o_proj",
+    "out_lin",
+    "c_proj",
+    "o",
+    "dense",
+    "proj",
+    "Wo",
+)
 _HEAD_COUNTS = ("num_attention_heads", "num_heads", "n_heads", "config.num_attention_heads")
 
 
@@ -40,41 +50,28 @@ class Units:
         return by_unit.expand_as(self.grouped(weight)).reshape(weight.shape)
 
 
-def _is_transposed(layer: nn.Module) -> bool:
-    """Such a layer has its outputs along the second axis. Conv1D is GPT-2's linear layer."""
-    return isinstance(layer, _TRANSPOSED_LAYERS) or type(layer).__name__ == "Conv1D"
-
-
-def maskable(root: nn.Module, within: Iterable[nn.Module] | None = None) -> dict[str, Tensor]:
-    """The linear and convolution weights, by name. Never biases, norms or embeddings."""
-    names = {module: name for name, module in root.named_modules()}
-    return {
-        name: weight
-        for part in ([root] if within is None else within)
-        for layer in part.modules()
-        if isinstance(layer, _LAYERS) or _is_transposed(layer)
-        for name, weight in layer.named_parameters(names[layer], recurse=False)
-        if weight.ndim > 1 and "bias" not in name.rpartition(".")[2]
-    }
-
-
 def units_of(root: nn.Module, names: Iterable[str], unit: str) -> dict[str, Units]:
     """How each weight is cut. For heads, that leaves only each attention's output matrix: its
     slice for a head carries all that the head does, biases included."""
     units = {}
     for name in names:
         path, weight = name.rpartition(".")[0], root.get_parameter(name)
-        outputs = int(_is_transposed(root.get_submodule(path)))
+        layer = root.get_submodule(path)
+        outputs = int(is_transposed(layer))
         if unit == "weight":
             units[name] = Units()
         elif unit == "neuron":
+            if not (is_linear(layer) or isinstance(layer, nn.RNNBase | nn.RNNCellBase)):
+                raise MasksweepError(
+                    f"No axis of {name} is known to hold neurons. Use the unit `weight`."
+                )
             units[name] = Units(outputs, weight.shape[outputs])
         elif unit != "head":
             raise MasksweepError(f"Unknown unit {unit!r}. Choose weight, neuron or head.")
-        elif heads := _heads(root, path):
+        elif (heads := _heads(root, path)) and weight.shape[1 - outputs] % heads == 0:
             units[name] = Units(1 - outputs, heads)
     if not units:
-        what = "attention heads" if unit == "head" else "linear or convolution weights"
+        what = "attention heads" if unit == "head" else "weight matrices"
         raise MasksweepError(f"The model has no {what} to mask there. Change the unit or start.")
     return units
 
@@ -84,7 +81,7 @@ def _heads(root: nn.Module, path: str) -> int | None:
     if ending is None:
         return None
     attention = root.get_submodule(path.removesuffix(ending).rstrip("."))
-    if "Attention" not in type(attention).__name__:
+    if not re.search("Attention|Attn", type(attention).__name__):
         return None
     for module in attention.modules():
         for attribute in _HEAD_COUNTS:

@@ -14,7 +14,7 @@ from masksweep.models import hub
 from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.batch import Batch, first_rows, positions, to_device_of
 from masksweep.models.encoder import Blueprint, Encoder, Items, Weights
-from masksweep.models.linear import FastLinear, linear
+from masksweep.models.linear import fast_linear, linear, prefers_onednn
 from masksweep.models.text import TextReader
 
 
@@ -43,7 +43,12 @@ class Bert(Encoder):
                 num_attention_heads=arguments["heads"],
             )
         definition = tokenizer.backend_tokenizer.to_str()
-        return {"config": hub.settings_of(config), "tokenizer": definition}, weights
+        commit = hub.commit_of(name, None) if name else None
+        return {
+            "config": hub.settings_of(config),
+            "tokenizer": definition,
+            "commit": commit,
+        }, weights
 
     @property
     def stages(self) -> list[list[nn.Module]]:
@@ -112,7 +117,7 @@ def _whole_word_tokenizer(texts: Sequence[str]) -> BertTokenizer:
 
 def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:
     count, states = len(states), _rounded(states)
-    with FastLinear():
+    with fast_linear():
         states = layer.attention.output(_rounded(context), states)
         return layer.output(layer.intermediate(states), states)[:count]
 
@@ -121,5 +126,7 @@ def _rounded(rows: Tensor) -> Tensor:
     """With a few rows of zeros more, because oneDNN builds a kernel for each shape that it sees."""
     more = -len(rows) % 16
     return (
-        functional.pad(rows, (0, 0, 0, more)) if more and rows.ndim == 2 and rows.is_cpu else rows
+        functional.pad(rows, (0, 0, 0, more))
+        if more and rows.ndim == 2 and rows.is_cpu and prefers_onednn()
+        else rows
     )

@@ -13,6 +13,7 @@ FAMILIES = {
     "resnet": "resnet:ResNet",
     "vit": "vit:Vit",
     "planted": "planted:Planted",
+    "planted_trap": "planted_traps:PlantedTrap",
     "huggingface": "huggingface:HuggingFace",
     "torchvision": "modules:Torchvision",
     "python": "modules:UserModule",
@@ -111,6 +112,11 @@ def _planted(modular: bool) -> ModelEntry:
     )
 
 
+def _trap(trap: str) -> ModelEntry:
+    sizes: dict[str, Any] = {"parameters": 15_560, "maskable": 15_360}
+    return replace(_planted(False), family="planted_trap", arguments={"trap": trap}, **sizes)
+
+
 # Below 64 px a ResNet-50's last stage has hardly a pixel left for instance norm to work on.
 _RESNET50 = _resnet("resnet50", 5, 27_911_360, 10, least=64)
 _RESNET_TINY = _resnet("tiny", 4, 89_008, 1.5, least=32)
@@ -138,4 +144,6 @@ MODELS: dict[str, ModelEntry] = {
     ),
     "planted_modular": _planted(modular=True),
     "planted_entangled": _planted(modular=False),
+    "planted_fragile": _trap("fragile"),
+    "planted_uneven": _trap("uneven"),
 }

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from masksweep.core.errors import look_up
 from masksweep.datasets.task import Item
+from masksweep.masks.matrices import maskable
 from masksweep.masks.modes import steady
-from masksweep.masks.units import maskable
 from masksweep.models.batch import Batch
 from masksweep.models.catalogue import FAMILIES
 
@@ -55,6 +55,9 @@ class Encoder(nn.Module):
         """The input of the first stage, on the CPU."""
         raise NotImplementedError
 
+    def __call__(self, items: Items) -> Tensor:
+        return super().__call__([items] if isinstance(items, str) else items)
+
     def forward(self, items: Items) -> Tensor:
         """Embeddings of shape (items, width)."""
         raise NotImplementedError
@@ -73,7 +76,7 @@ class Encoder(nn.Module):
         return next(self.parameters()).device
 
     def maskable(self, start: int = 0) -> Weights:
-        """The linear and convolution weights from a stage on, by parameter name."""
+        """The weight matrices from a stage on, by parameter name."""
         return maskable(self, [part for stage in self.stages[start:] for part in stage])
 
 

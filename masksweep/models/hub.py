@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers.utils import logging
+from transformers import AutoTokenizer
+from transformers.utils import cached_file, logging
 
 from masksweep.core.errors import MasksweepError
+from masksweep.models.encoder import Items
+from masksweep.models.text import TextReader
 
 
-def load_model(kind: Any, name: str, **options: Any) -> Any:
+def load_model(kind: Any, name: str, dtype: Any = torch.float32, **options: Any) -> Any:
     with loading(name):
         network, report = kind.from_pretrained(
-            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+            name, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
         )
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise MasksweepError(
@@ -31,10 +34,54 @@ def settings_of(config: Any) -> dict[str, Any]:
     return {k: v for k, v in settings.items() if k not in ("transformers_version", "_name_or_path")}
 
 
-def load(kind: Any, name: str) -> Any:
+def load(kind: Any, name: str, revision: str | None = None) -> Any:
     """A configuration, a tokenizer or an image processor."""
     with loading(name):
-        return kind.from_pretrained(name, trust_remote_code=False)
+        return kind.from_pretrained(name, revision=revision, trust_remote_code=False)
+
+
+def load_tokenizer(name: str, revision: str | None, sample: Items) -> str:
+    """Its definition, once that is seen to read texts as the tokenizer itself does."""
+    cure = "Save the model's tokenizer beside it, with tokenizer.save_pretrained(folder)."
+    try:
+        tokenizer = load(AutoTokenizer, name, revision)
+    except MasksweepError as error:
+        raise MasksweepError(f"{name!r} has no tokenizer that loads. {cure}\n{error}") from None
+    # Without its files, transformers makes up a tokenizer that knows no word.
+    if len(tokenizer.get_vocab().keys() - set(tokenizer.all_special_tokens)) <= 1:
+        raise MasksweepError(f"{name!r} has no tokenizer. {cure}")
+    definition = (
+        tokenizer.backend_tokenizer.to_str() if hasattr(tokenizer, "backend_tokenizer") else None
+    )
+    texts = list(sample[:8])
+    if (
+        definition is None
+        or TextReader(definition, None).tokens(texts) != tokenizer(texts, verbose=False).input_ids
+    ):
+        raise MasksweepError(
+            f"The tokenizer of {name!r} needs Python code. Wrap it and the model in a module of "
+            "your own, and name that under `python`."
+        )
+    return definition
+
+
+def file(name: str, path: str, revision: str | None) -> Path | None:
+    """A file of a folder or of a hub model, if it has one."""
+    with loading(name):
+        found = cached_file(
+            name,
+            path,
+            revision=revision,
+            _raise_exceptions_for_missing_entries=False,
+            _raise_exceptions_for_connection_errors=False,
+        )
+    return Path(found) if found else None
+
+
+def commit_of(name: str, revision: str | None) -> str | None:
+    """The commit that a hub name stands for. Files are cached in a folder of that name."""
+    config = None if Path(name).is_dir() else file(name, "config.json", revision)
+    return config.parent.name if config else None
 
 
 @contextmanager

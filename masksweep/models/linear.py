@@ -6,6 +6,7 @@ ships for its convolutions, uses it, and is twice as fast there.
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,12 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.linear(input, weight, bias)
 
 
-class FastLinear(TorchFunctionMode):
+def fast_linear() -> AbstractContextManager:
     """While it is entered, stock modules call `linear`."""
+    return _Redirect() if prefers_onednn() else nullcontext()
 
+
+class _Redirect(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

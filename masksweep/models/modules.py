@@ -1,5 +1,6 @@
 """Plain torch modules: torchvision's by name, and a user's own by import path."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor, nn
 
 from masksweep.core import user_code
 from masksweep.core.errors import MasksweepError, suggestion
-from masksweep.masks.units import maskable
+from masksweep.masks.matrices import maskable
 from masksweep.models import hub
 from masksweep.models.batch import Batch
 from masksweep.models.encoder import Blueprint, Items, Weights, build
 from masksweep.models.images import encode_images, standardise
+from masksweep.models.own import file_digest
 from masksweep.models.staged import Staged
 from masksweep.models.text import pack_tokens
 
@@ -66,6 +68,15 @@ class UserModule(Staged):
             )
         if user_code.code_digest(path, root) != blueprint["code"]:
             raise MasksweepError(f"{path} in {root} is not the code that this model was made with.")
+        for name, digest in blueprint.get("files", {}).items():
+            if (
+                not (file := root / Path(name).expanduser()).is_file()
+                or file_digest(file) != digest
+            ):
+                raise MasksweepError(
+                    f"{file} is missing, or is not the file that this model was made with. To "
+                    "ship it to a cluster, name it under the model's `files`."
+                )
         with user_code.blamed(path, root):
             self.network = user_code.resolve(path, root)()  # type: ignore[operator]
         if not isinstance(self.network, nn.Module):
@@ -73,8 +84,16 @@ class UserModule(Staged):
 
     @classmethod
     def source(cls, arguments: dict[str, Any], sample: Items) -> tuple[Blueprint, Weights]:
+        root = Path(arguments.pop("root"))
         blueprint = {"family": "python", **arguments}
-        first, second = (maskable(build(blueprint, seed)) for seed in (0, 1))
+        with user_code.noting_reads(root) as names:
+            encoders = [build(blueprint, seed) for seed in (0, 1)]
+            encoders[0](sample[:1])
+        if names:  # so that an edit gives other ids, even to a file that the study does not name
+            blueprint["files"] = {n: file_digest(root / n) for n in names} | arguments.get(
+                "files", {}
+            )
+        first, second = map(maskable, encoders)
         if any(first[name].any() and torch.equal(first[name], second[name]) for name in first):
             raise MasksweepError(
                 f"{arguments['python']} gives the same weights whatever the seed, so its base "

@@ -1,6 +1,7 @@
 """The keys with which a study file gives a model of its own."""
 
 import hashlib
+import json
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,9 +17,9 @@ from masksweep.models.catalogue import ModelEntry
 
 # Each source is a family of models, and these keys go with it.
 _SOURCES = {
-    "huggingface": {"input", "stages", "pooling"},
+    "huggingface": {"input", "stages", "pooling", "revision"},
     "torchvision": {"stages", "weights"},
-    "python": {"input", "stages"},
+    "python": {"input", "stages", "files"},
 }
 _UNKNOWN_TRIAL_GB = 8  # nothing is known of its size until it has been fetched
 
@@ -29,8 +30,10 @@ class OwnModel(Section):
     python: Text | None = None
     input: Literal["text", "image"] | None = None
     stages: Axis[Text] | None = None
-    pooling: Literal["first", "last", "mean"] | None = None
+    pooling: Literal["first", "last", "mean", "max"] | None = None
     weights: Text | None = None  # torchvision's name for them, such as DEFAULT
+    revision: Text | None = None  # a branch, tag or commit on the hub
+    files: Axis[Text] | None = None  # data that a Python model reads
     checkpoint: Axis[Text] | None = None  # one file for each base model
 
     @model_validator(mode="after")
@@ -55,14 +58,22 @@ class OwnModel(Section):
         locations = {}
         if self.python:
             arguments |= {"python": self.python, "code": user_code.code_digest(self.python, root)}
+            locations["root"] = str(root)
+            if self.files:
+                arguments["files"] = {
+                    name: file_digest(root / Path(name).expanduser()) for name in self.files
+                }
         elif self.torchvision:
             arguments |= {"model": self.torchvision, "pretrained": self.weights}
         elif files := self._folder_files(root):
-            content = fingerprint([(file.name, _digest(file)) for file in files])
+            if self.revision:
+                raise MasksweepError(f"{self.huggingface} is a folder, so it has no `revision`.")
+            content = fingerprint([(file.name, file_digest(file)) for file in files])
             arguments |= {"pooling": self.pooling, "pretrained": content}
             locations["pretrained"] = str(files[0].parent)
         else:
             arguments |= {"pooling": self.pooling, "pretrained": self.huggingface}
+            arguments |= {"revision": self.revision} if self.revision else {}
         return ModelEntry(
             "image" if self.torchvision else self.input or kind,
             source,
@@ -79,7 +90,7 @@ class OwnModel(Section):
     def with_checkpoints(self, entry: ModelEntry, root: Path) -> ModelEntry:
         """A checkpoint is a base model as it stands, unless the study asks for epochs."""
         files = self._checkpoint_files(root)
-        checkpoints = {_digest(file): str(file) for file in files}
+        checkpoints = {file_digest(file): str(file) for file in files}
         if len(checkpoints) < len(files):
             raise MasksweepError(
                 f"Two of the checkpoints {self.checkpoint} are the same. Keep one."
@@ -90,11 +101,15 @@ class OwnModel(Section):
             entry, checkpoints=list(checkpoints.items()), defaults=defaults, simclr=False
         )
 
-    def files(self, root: Path) -> list[Path]:
+    def shipped_files(self, root: Path) -> list[Path]:
         """Those that a job must bring. What is named by an absolute path, it reads in place."""
-        checkpoints = [root / file for file in self.checkpoint or () if is_relative(file)]
+        named = [
+            root / file
+            for file in [*(self.checkpoint or ()), *(self.files or ())]
+            if is_relative(file)
+        ]
         folder = self._folder_files(root) if is_relative(self.huggingface) else []
-        return checkpoints + folder + self.code_files(root)
+        return named + folder + self.code_files(root)
 
     def code_files(self, root: Path) -> list[Path]:
         return user_code.code_files(self.python, root) if self.python else []
@@ -107,7 +122,10 @@ class OwnModel(Section):
             return []
         folder = root / Path(self.huggingface).expanduser()
         if (folder / "config.json").is_file():
-            return sorted(file for file in folder.iterdir() if file.is_file())
+            return _files_in(folder) + sorted(folder.glob("*Pooling/config.json"))
+        if (adapter := folder / "adapter_config.json").is_file():
+            base = Path(json.loads(adapter.read_bytes()).get("base_model_name_or_path") or "-")
+            return _files_in(folder) + (_files_in(base.resolve()) if base.is_dir() else [])
         if self.huggingface.startswith((".", "/", "~")):
             raise MasksweepError(
                 f"{folder} has no config.json. Give a folder from save_pretrained."
@@ -115,7 +133,11 @@ class OwnModel(Section):
         return []
 
 
-def _digest(file: Path) -> str:
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.iterdir() if file.is_file())
+
+
+def file_digest(file: Path) -> str:
     try:
         with file.open("rb") as content:
             return hashlib.file_digest(content, "sha256").hexdigest()[:16]

@@ -13,20 +13,23 @@ from masksweep.datasets.planted import RANGES, SYMBOLS
 from masksweep.models.batch import Batch
 from masksweep.models.encoder import Blueprint, Encoder, Items
 
-UNITS, WIDTH = 36, 8
+WIDTH = 8
 FIRST, SECOND, IDLE = 0, 1, 2  # what a hidden unit belongs to
 _FAINT = 0.002
 
 
 class Planted(Encoder):
     is_replayable = True
+    units = 36
     module_of: Tensor  # shape (hidden layers, units)
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
-        sizes = [(len(SYMBOLS), UNITS), (UNITS, UNITS), (UNITS, WIDTH)]
+        sizes = [(len(SYMBOLS), self.units), (self.units, self.units), (self.units, WIDTH)]
         self.layers = nn.ModuleList(nn.Linear(*size) for size in sizes)
-        self.register_buffer("module_of", torch.stack([torch.randperm(UNITS) % 3 for _ in "12"]))
+        self.register_buffer(
+            "module_of", torch.stack([torch.randperm(self.units) % 3 for _ in "12"])
+        )
 
     @torch.no_grad()
     def construct(self) -> None:
@@ -40,9 +43,9 @@ class Planted(Encoder):
         )
         a, b, idle = torch.arange(len(SYMBOLS)).tensor_split([RANGES["a"], 2 * RANGES["a"]])
         outputs = torch.randperm(WIDTH)
-        _connect(w1, early[IDLE], idle, 0, 0.5)
-        _connect(w2, late[IDLE], early[IDLE], 0, 0.2)
-        _connect(w3, outputs[3:], late[IDLE], -0.1, 0.1)
+        connect(w1, early[IDLE], idle, 0, 0.5)
+        connect(w2, late[IDLE], early[IDLE], 0, 0.2)
+        connect(w3, outputs[3:], late[IDLE], -0.1, 0.1)
         b3[outputs[2]] = 0.5  # a fixed reference, so that the strength of a signal matters
 
         if self.blueprint["modular"]:
@@ -51,14 +54,14 @@ class Planted(Encoder):
                 w1[early[module], symbols] = torch.empty(len(symbols)).uniform_(0.8, 1.2)
                 halves = zip(early[module].chunk(2), late[module].chunk(2), (1, -1), strict=True)
                 for detectors, sums, sign in halves:
-                    _connect(w2, sums, detectors, 0.8, 1.2)
-                    _connect(w3, outputs[[module]], sums, 0.1, 0.2, sign)
+                    connect(w2, sums, detectors, 0.8, 1.2)
+                    connect(w3, outputs[[module]], sums, 0.1, 0.2, sign)
         else:
             both, sums = torch.cat(early[:IDLE]), torch.cat(late[:IDLE])
-            _connect(w1, both, torch.cat([a.chunk(2)[0], b.chunk(2)[0]]), 0.9, 1.1)
+            connect(w1, both, torch.cat([a.chunk(2)[0], b.chunk(2)[0]]), 0.9, 1.1)
             b1[both] = -1.2  # neither input suffices alone
-            _connect(w2, sums, both, 0.02, 0.08)
-            _connect(w3, outputs[:1], sums, 0.05, 0.12)
+            connect(w2, sums, both, 0.02, 0.08)
+            connect(w3, outputs[:1], sums, 0.05, 0.12)
             b3[outputs[0]] = -1
 
     @property
@@ -73,14 +76,19 @@ class Planted(Encoder):
 
     def forward(self, items: Items) -> Tensor:
         first, second, read_out = self.layers
-        return read_out(second(first(self.encode(items).values.to(self.device)).relu()).relu())
+        hidden = second(first(self.encode(items).values.to(self.device)).relu()).relu()
+        return self.read(read_out(hidden))
+
+    def read(self, output: Tensor) -> Tensor:
+        """The embedding, from the read-out's output."""
+        return output
 
     def run_stage(self, stage: int, batch: Batch) -> Batch:
         output = self.layers[stage](batch.values)
-        return Batch(output if stage == len(self.layers) - 1 else output.relu())
+        return Batch(self.read(output) if stage == len(self.layers) - 1 else output.relu())
 
 
-def _connect(
+def connect(
     weight: Tensor, rows: Tensor, columns: Tensor, low: float, high: float, sign: int = 1
 ) -> None:
     weight[rows[:, None], columns] = sign * torch.empty(len(rows), len(columns)).uniform_(low, high)

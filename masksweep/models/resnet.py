@@ -12,7 +12,7 @@ from masksweep.models.batch import Batch
 from masksweep.models.encoder import Blueprint
 from masksweep.models.images import ImageEncoder, make_head, scale
 from masksweep.models.instance_norm import norm
-from masksweep.models.linear import FastLinear
+from masksweep.models.linear import fast_linear
 
 
 class ResNet(ImageEncoder):
@@ -47,7 +47,7 @@ class ResNet(ImageEncoder):
             features = _run_block(block, features)
         if stage < len(self.stages) - 1:
             return Batch(features.permute(0, 2, 3, 1))
-        with FastLinear():
+        with fast_linear():
             return Batch(self.head(features.mean((2, 3))))
 
 

@@ -19,8 +19,10 @@ class TextReader:
         self.tokenizer.no_padding()
 
     def encode(self, texts: Items) -> Batch:
-        tokens = [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts))]
-        return pack_tokens(tokens, texts, self._limit)
+        return pack_tokens(self.tokens(texts), texts, self._limit)
+
+    def tokens(self, texts: Items) -> list[list[int]]:
+        return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(list(texts))]
 
 
 def pack_tokens(tokens: Sequence[Sequence[int]], texts: Items, limit: int | None) -> Batch:

@@ -10,7 +10,7 @@ from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.batch import Batch
 from masksweep.models.encoder import Blueprint, Items, Weights
 from masksweep.models.images import ImageEncoder, make_head, scale
-from masksweep.models.linear import FastLinear, linear
+from masksweep.models.linear import fast_linear, linear
 
 
 class Vit(ImageEncoder):
@@ -49,7 +49,7 @@ class Vit(ImageEncoder):
             context = context + value_bias
         else:
             context = attend(Batch(linear(normed, weight, bias)), heads)
-        with FastLinear():
+        with fast_linear():
             states = states + attention.out_proj(context.view(states.shape))
             states = states + layer.mlp(layer.ln_2(states))
             return Batch(self.head(network.encoder.ln(states)) if is_last else states)

@@ -127,7 +127,10 @@ def _names(folder: Folder) -> list[str]:
 
 def _read(folder: Folder, name: str) -> dict[str, Any] | None:
     content = folder.read(name)
-    return json.loads(content) if content else None
+    try:
+        return json.loads(content or "null")
+    except ValueError:  # a torn lease has no holder
+        return None
 
 
 def _machine() -> str:

@@ -7,12 +7,13 @@ import numpy as np
 import safetensors.numpy
 
 from masksweep.store.run_folder import RunFolder
+from masksweep.store.sealing import BLANK
 
 
 def write_mask(folder: RunFolder, id: str, mask: Mapping[str, np.ndarray]) -> None:
     arrays = {f"bits/{name}": np.packbits(kept, axis=None) for name, kept in mask.items()}
     arrays |= {f"shape/{name}": np.array(kept.shape) for name, kept in mask.items()}
-    folder.write(f"masks/{id}.safetensors", safetensors.numpy.save(arrays))
+    folder.write_sealed(f"masks/{id}.safetensors", safetensors.numpy.save(arrays, {"seal": BLANK}))
 
 
 def read_mask(folder: RunFolder, id: str) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from masksweep.datasets.problems import Problem
 from masksweep.objectives.odd_one_out import ITEMS
 from masksweep.store.run_folder import RunFolder
+from masksweep.store.sealing import BLANK
 
 _ROWS_AT_ONCE = 512
 
@@ -49,8 +50,9 @@ def write_problems(folder: RunFolder, problems: Iterable[Problem]) -> str:
     with pq.ParquetWriter(buffer, schema, **options) as writer:
         while group := list(itertools.islice(remaining, 16_384 if is_text else _ROWS_AT_ONCE)):
             writer.write_table(pa.Table.from_pylist(group, schema))
+        writer.add_key_value_metadata({"seal": BLANK})
     name = digest.hexdigest()[:16]
-    folder.write(f"data/{name}.parquet", buffer.getvalue().to_pybytes())
+    folder.write_sealed(f"data/{name}.parquet", buffer.getvalue().to_pybytes())
     return name
 
 

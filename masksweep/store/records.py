@@ -1,6 +1,5 @@
 """What a trial leaves behind. The tables are rebuilt from these."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -23,10 +22,3 @@ class Record:
     tensors: list[dict[str, Any]] = field(default_factory=list)
     seconds: float = 0.0
     provenance: dict[str, Any] = field(default_factory=dict)  # the work, and where it ran
-
-    def to_bytes(self) -> bytes:
-        return json.dumps(vars(self)).encode()
-
-    @classmethod
-    def from_bytes(cls, content: bytes) -> "Record":
-        return cls(**json.loads(content))

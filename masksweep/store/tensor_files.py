@@ -7,17 +7,20 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from masksweep.store.sealing import BLANK
+
 _HEADER = "__header__"
 
 
-def pack(tensors: dict[str, Tensor], header: Any) -> bytes:
+def pack(tensors: dict[str, Tensor], header: Any, seal: bool = True) -> bytes:
     # Copies, because safetensors refuses tied weights.
     copies = {
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
     text = bytearray(json.dumps(header, sort_keys=True).encode())
-    return safetensors.torch.save({**copies, _HEADER: torch.frombuffer(text, dtype=torch.uint8)})
+    copies[_HEADER] = torch.frombuffer(text, dtype=torch.uint8)
+    return safetensors.torch.save(copies, {"seal": BLANK} if seal else None)
 
 
 def unpack(content: bytes) -> tuple[dict[str, Tensor], Any]:

@@ -11,8 +11,8 @@ from masksweep.models.catalogue import ModelEntry
 Sections = dict[str, dict[str, Any]]
 
 _SIZES = {
-    "weight": [0.1, 0.04, 0.015, 0.006, 0.002],
-    "neuron": [0.6, 0.4, 0.25, 0.15, 0.08],
+    "weight": [0.2, 0.05, 0.0125, 0.003, 0.0002],
+    "neuron": [0.6, 0.3, 0.15, 0.05],
     "head": [0.75, 0.5, 0.25, 0.125],
 }
 _MOST_PROBLEMS = {"val": 200, "test": 500, "partition_val": 200, "partition_test": 300}
@@ -48,7 +48,8 @@ def steered(given: dict[str, Any]) -> dict[str, Any]:
         "penalty": None,
         "keep": _SIZES[masks.unit],
         "start": ["all"],
-        "batch_size": 32,
+        "refinements": int("keep" not in given and masks.unit != "head"),
+        "batch_size": 16,
         "repeats": 2,
         **METHODS[masks.method].steered,
         **schedule,

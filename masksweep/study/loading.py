@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from masksweep.core.errors import MasksweepError, suggestion
+from masksweep.core.settings import is_relative
 from masksweep.datasets.catalogue import TASKS
 from masksweep.study import document
 from masksweep.study.pairing import pair
@@ -53,6 +54,9 @@ def load_study(source: StudySource, overrides: Mapping[str, Any] | None = None) 
             "Shorten the lists under `masks` or `base`, or split the study."
         )
     code_files = [file for model in written.models for file in model.code_files(root)]
+    code_files += [
+        root / f for model in written.models for f in model.files or () if is_relative(f)
+    ]
     return Study(
         name=written.name or "study",
         experiments=experiments,
@@ -66,7 +70,7 @@ def named_files(source: str, overrides: Mapping[str, Any]) -> tuple[Path | None,
     """The study's own file, unless it is a preset, and the files that it names."""
     written, _, root = _written(source, overrides)
     choices: list[TaskChoice | ModelChoice] = [*written.tasks, *written.models]
-    files = [file for choice in choices for file in choice.files(root)]
+    files = [file for choice in choices for file in choice.shipped_files(root)]
     return (None if _is_preset(source) else root / Path(source).name), files
 
 

@@ -111,7 +111,7 @@ def _resolve(
         layers.append(defaults.untuned(given, task.entry, model.entry))
     if "penalty" not in given["masks"] and (not is_papers or "keep" in given["masks"]):
         layers.append({"masks": defaults.steered(given["masks"])})
-    sections = {
+    sections: dict[str, Any] = {
         s: {k: v for layer in [*layers, given] for k, v in layer.get(s, {}).items()} for s in given
     }
     for key in sorted(MaskSettings(**sections["masks"]).refused & given["masks"].keys()):

@@ -11,8 +11,14 @@ from masksweep.study.resolved import Study
 LIBRARIES = ("masksweep", *COMPUTING_LIBRARIES, "ray", "optuna", "pandas", "pyarrow", "statsmodels")
 
 
-def write_study(folder: RunFolder, study: Study) -> None:
-    folder.write("versions.json", json.dumps(versions(LIBRARIES), indent=2).encode())
+def write_study(folder: RunFolder, study: Study, commits: dict[str, str] | None = None) -> None:
+    """`commits` are those of the hub models, by their names in the study."""
+    folder.write(
+        "versions.json",
+        json.dumps(
+            versions(LIBRARIES) | {f"model {k}": v for k, v in (commits or {}).items()}, indent=2
+        ).encode(),
+    )
     folder.write("study.json", study.model_dump_json(indent=2).encode())
 
 
@@ -21,8 +27,10 @@ def read_study(folder: RunFolder) -> Study:
         raise MasksweepError(
             f"There is no run folder at {folder.location}. Give the --out of a `masksweep run`."
         )
-    if (content := folder.read("study.json")) is None:
+    if folder.read("study.json") is None:
         raise MasksweepError(
             f"No study has begun in {folder.location}. If one is starting, try again shortly."
         )
-    return Study.model_validate(json.loads(content, object_hook=format_1.upgraded))
+    return Study.model_validate(
+        json.loads(folder.require("study.json"), object_hook=format_1.upgraded)
+    )

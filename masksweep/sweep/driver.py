@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+from masksweep.analysis.wording import counted
 from masksweep.core import user_code
 from masksweep.core.errors import StoreError
 from masksweep.results import Results, load
 from masksweep.store.lease import Lease
+from masksweep.store.recovery import recover
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
 from masksweep.study.stored import write_study
@@ -49,8 +51,10 @@ def run_study(
 def _sweep(
     study: Study, folder: RunFolder, lease: Lease, address: str | None, watcher: Watcher
 ) -> None:
-    folder.clear_leftovers()
-    inputs, records = Inputs(folder), folder.read_records()
+    records, intact, lost = recover(folder)
+    if lost:
+        watcher.say(f"Damaged or missing files make {counted(lost, 'trial')} run again.")
+    inputs = Inputs(folder, intact)
     with ExitStack() as stack:
         if Forecast.of(study, inputs, records).to_do:  # a finished study starts no Ray
             engine = stack.enter_context(_engine(study, folder, lease, address, watcher))
@@ -60,7 +64,7 @@ def _sweep(
         ledger = Ledger(study, folder, inputs, records, watcher.announce)
         lease.check()
         ledger.publish("running")
-        write_study(folder, study)
+        write_study(folder, study, inputs.commits())
         try:
             if not ledger.plan.complete:
                 _train(ledger, engine, lease, watcher)

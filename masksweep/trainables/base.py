@@ -1,5 +1,7 @@
 """Training a base model, and keeping its epoch of least validation loss."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -7,15 +9,57 @@ from torch import Tensor
 
 from masksweep.core.errors import look_up
 from masksweep.core.work import BaseWork
+from masksweep.models.encoder import Encoder
 from masksweep.objectives import OBJECTIVES
 from masksweep.trainables.feed import Numbers, shuffled_batches
-from masksweep.trainables.networks import load_encoder, write_weights
+from masksweep.trainables.networks import encoder_with, load_encoder, read_weights, write_weights
 from masksweep.trainables.replay import Replay
-from masksweep.trainables.trainer import Findings, WeightTrainer
+from masksweep.trainables.trainer import Findings, Trainer, WeightTrainer
 from masksweep.trainables.workspace import Workspace
 
 # Training has converged when this many epochs have lowered the validation loss by less than this.
 _SETTLING_EPOCHS, _LEAST_GAIN = 2, 0.01
+
+
+def base_trainer(work: BaseWork, workspace: Workspace) -> Trainer:
+    return (BaseTrainer if work.epochs else UntrainedBase)(work, workspace)
+
+
+def measure(work: BaseWork, embed: Callable[[str], Tensor]) -> Findings:
+    objective, validation = look_up("objective", work.objective, OBJECTIVES), embed(work.val)
+    metrics = {
+        "val_loss": objective.loss(validation).item(),
+        "val_acc": objective.accuracy(validation),
+    }
+    return Findings(
+        metrics | {name: objective.accuracy(embed(d)) for name, d in work.measure.items()}
+    )
+
+
+@dataclass
+class UntrainedBase(Trainer):
+    """A network that is studied as it stands. It is only measured."""
+
+    work: BaseWork
+    workspace: Workspace
+
+    def store(self) -> None:
+        self._load()
+
+    def finish(self) -> Findings:
+        encoder = self._load().to(self.workspace.device)
+        return measure(self.work, lambda digest: self.workspace.feed(encoder, digest).embed_all({}))
+
+    def _load(self) -> Encoder:
+        work, folder = self.work, self.workspace.folder
+        self.workspace.release()
+        given, blueprint = read_weights(folder, work.weights)
+        encoder = encoder_with(given, blueprint, work.seed)
+        if given.keys() >= encoder.state_dict().keys():
+            write_weights(folder, work.id, {"same_as": work.weights}, {})
+        else:  # the rest was drawn from the seed
+            write_weights(folder, work.id, blueprint, encoder.state_dict())
+        return encoder
 
 
 class BaseTrainer(WeightTrainer):
@@ -66,11 +110,10 @@ class BaseTrainer(WeightTrainer):
             "val_acc": self.objective.accuracy(embeddings),
         }
 
+    def store(self) -> None:
+        write_weights(self.workspace.folder, self.work.id, self.encoder.blueprint, self.best)
+
     def finish(self) -> Findings:
         self.encoder.load_state_dict(self.best)
-        write_weights(self.workspace.folder, self.work.id, self.encoder.blueprint, self.best)
-        accuracies = {
-            name: self.objective.accuracy(self.workspace.feed(self.encoder, digest).embed_all({}))
-            for name, digest in self.work.measure.items()
-        }
-        return Findings(self.validate() | accuracies)
+        self.store()
+        return measure(self.work, lambda d: self.workspace.feed(self.encoder, d).embed_all({}))

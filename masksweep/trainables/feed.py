@@ -82,7 +82,7 @@ class Feed:
         if not has_room(device, (1 + padding * (lengths is not None)) * self.items.values.nbytes):
             return
         self.items = self.items.to(device)
-        if padding <= _MOST_PADDING:
+        if padding <= _MOST_PADDING and not self.suffix.encoder.blueprint.get("unpadded"):
             self.items = self.items.padded()
             self._index_on_device = torch.from_numpy(self.index).to(device)
 

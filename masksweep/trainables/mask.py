@@ -23,8 +23,6 @@ from masksweep.trainables.replay import Replay
 from masksweep.trainables.trainer import EpochTrainer, Findings
 from masksweep.trainables.workspace import Workspace
 
-_GLANCE = 32  # validation problems
-
 
 class MaskSite:
     """The frozen network that a piece of work masks, with the problems that it needs."""
@@ -113,7 +111,11 @@ class MaskTrainer(EpochTrainer):
         site, mask = self.site, self._mask()
         self.learner.refresh(training=False)
         # A steered mask's few steps would take less time than its validation.
-        some = np.arange(min(_GLANCE, len(site.feeds[self.work.val]))) if self.work.keep else None
+        some = (
+            np.arange(min(MaskWork.GLANCE, len(site.feeds[self.work.val])))
+            if self.work.keep
+            else None
+        )
         hard = site.accuracy(self.work.val, keep(site.network.weights, mask), some)
         return {
             "temperature": self.learner.method.temperature,

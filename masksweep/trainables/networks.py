@@ -8,28 +8,34 @@ import torch
 from masksweep.core.errors import MasksweepError
 from masksweep.core.identity import derive_seed
 from masksweep.masks.ablation import Mask, ablate, keep
+from masksweep.masks.matrices import assign, make_plain
 from masksweep.models.encoder import Blueprint, Encoder, Weights, build
 from masksweep.store import format_1, mask_files, tensor_files
 from masksweep.store.run_folder import RunFolder
 
 
 def write_weights(folder: RunFolder, id: str, blueprint: Blueprint, weights: Weights) -> None:
-    folder.write(f"weights/{id}.safetensors", tensor_files.pack(weights, blueprint))
+    folder.write_sealed(f"weights/{id}.safetensors", tensor_files.pack(weights, blueprint))
 
 
 def read_weights(folder: RunFolder, id: str) -> tuple[Weights, Blueprint]:
     weights, blueprint = tensor_files.unpack(folder.require(f"weights/{id}.safetensors"))
+    if "same_as" in blueprint:  # a network that was not trained is stored once
+        return read_weights(folder, blueprint["same_as"])
     return weights, format_1.upgraded(blueprint)
 
 
 def load_encoder(folder: RunFolder, id: str, seed: int = 0) -> Encoder:
-    """Whatever the file lacks, such as a head after pretraining, is initialised from the seed."""
-    weights, blueprint = read_weights(folder, id)
+    return encoder_with(*read_weights(folder, id), seed)
+
+
+def encoder_with(weights: Weights, blueprint: Blueprint, seed: int) -> Encoder:
+    """Whatever the weights lack, such as a head after pretraining, is initialised from the seed."""
     encoder = build(blueprint, seed, construct=True)
     if unknown := encoder.load_state_dict(weights, strict=False).unexpected_keys:
         raise MasksweepError(
-            f"The stored weights {id} do not fit the model as the installed libraries build it "
-            f"({unknown[0]}). Install the versions in {folder.address('versions.json')}."
+            "The stored weights do not fit the model as the installed libraries build it "
+            f"({unknown[0]}). Install the versions that the run folder's versions.json names."
         )
     return encoder
 
@@ -41,7 +47,9 @@ class FrozenNetwork:
         self, folder: RunFolder, weights: str, sparse_mask: str | None, device: torch.device
     ) -> None:
         self.folder, self.key = folder, (weights, sparse_mask)
-        self.encoder = load_encoder(folder, weights).requires_grad_(False).to(device)
+        self.encoder = load_encoder(folder, weights)
+        make_plain(self.encoder)
+        self.encoder.requires_grad_(False).to(device)
         self.weights = self.encoder.maskable()
         # The weights that exist: all of them, but for a sparse base model.
         self.eligible = {
@@ -50,7 +58,8 @@ class FrozenNetwork:
         }
         if sparse_mask:
             self.eligible |= self.read_mask(sparse_mask)
-            self.encoder.load_state_dict(keep(self.weights, self.eligible), strict=False)
+            self.weights = keep(self.weights, self.eligible)
+            assign(self.encoder, self.weights)
 
     @cached_property
     def digest(self) -> str:
@@ -73,6 +82,7 @@ class FrozenNetwork:
     @cached_property
     def _fresh(self) -> Weights:
         fresh = build(self.encoder.blueprint, derive_seed("reinitialise", self.key))
+        make_plain(fresh)
         return fresh.requires_grad_(False).to(self.encoder.device).maskable()
 
 
@@ -82,5 +92,5 @@ def restore(folder: RunFolder, id: str, ablation: str | None) -> Encoder:
     network = FrozenNetwork(folder, work["weights"], work["sparse_mask"], torch.device("cpu"))
     mask = network.read_mask(id)
     weights = network.ablated(mask, ablation) if ablation else keep(network.weights, mask)
-    network.encoder.load_state_dict(weights, strict=False)
+    assign(network.encoder, weights)
     return network.encoder

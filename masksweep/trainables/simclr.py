@@ -96,9 +96,12 @@ class SimclrTrainer(WeightTrainer):
         loss = sum(loss.item() * len(found) for loss, found in results) / len(hits)
         return {"val_loss": loss, "val_acc": hits.double().mean().item()}
 
-    def finish(self) -> Findings:
+    def store(self) -> None:
         backbone = {name: t for name, t in self.best.items() if name.startswith("network.")}
         write_weights(self.folder, self.work.id, self.encoder.blueprint, backbone)
+
+    def finish(self) -> Findings:
+        self.store()
         return Findings({"val_acc": self.history["val_acc"][self.best_epoch - 1]})
 
     def _views(self, images: Tensor, rng: np.random.Generator) -> Tensor:

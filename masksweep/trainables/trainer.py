@@ -32,6 +32,9 @@ class Trainer:
         """Store the weights or the mask, and measure them."""
         raise NotImplementedError
 
+    def store(self) -> None:
+        """Store the weights that later work starts from, if it has any."""
+
 
 class EpochTrainer(Trainer):
     work: TrainingWork
@@ -59,13 +62,13 @@ class EpochTrainer(Trainer):
         count = 0
         with tf32(True):
             for batch in self.begin_epoch(rng):
-                total = total + self._step(batch, rng) * len(batch)  # it stays on the device
+                total = total + self.step(batch, rng) * len(batch)  # it stays on the device
                 count += len(batch)
         row = {"loss": float(total) / count, "train_seconds": time.perf_counter() - started}
         for column, value in (row | self.validate()).items():
             self.history.setdefault(column, []).append(value)
 
-    def _step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
+    def step(self, batch: np.ndarray, rng: np.random.Generator) -> Tensor:
         if self.replay is None:
             return self.train_step(batch, rng)
         return self.replay(lambda numbers: self.train_step(numbers, rng), batch)

@@ -8,7 +8,6 @@ from typing import Any
 
 import psutil
 import torch
-from safetensors import SafetensorError
 
 from masksweep.core import work as works
 from masksweep.core.settings import Resources
@@ -17,7 +16,7 @@ from masksweep.models.compiling import compiling
 from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
 from masksweep.trainables import controls, damage
-from masksweep.trainables.base import BaseTrainer
+from masksweep.trainables.base import base_trainer
 from masksweep.trainables.devices import tf32
 from masksweep.trainables.mask import MaskTrainer
 from masksweep.trainables.simclr import SimclrTrainer
@@ -27,7 +26,7 @@ from masksweep.trainables.workspace import Workspace
 _EPOCHS_WORTH_COMPILING = 30
 TRAINERS: dict[type[Work], Callable[[Any, Workspace], Trainer]] = {
     works.PretrainWork: SimclrTrainer,
-    works.BaseWork: BaseTrainer,
+    works.BaseWork: base_trainer,
     works.MaskWork: MaskTrainer,
     works.MagnitudeWork: controls.Magnitude,
     works.RandomNetworkWork: controls.RandomNetwork,
@@ -91,7 +90,7 @@ class Trial:
         return record
 
     def _conclude(self, findings: Findings, divergence: str | None = None) -> Record:
-        trainer = self.trainer
+        trainer, seals = self.trainer, self._folder.seals
         record = Record(
             "diverged" if divergence else "finished",
             divergence,
@@ -108,6 +107,8 @@ class Trial:
                 "batch_parts": trainer.backpropagate.parts
                 if isinstance(trainer, EpochTrainer)
                 else 1,
+                "seal": seals.get(self.work.id),
+                "rests_on": {id: seals[id] for id in self.work.parents if id in seals},
                 "resumed_at": self.resumed_at,
             },
         )
@@ -123,11 +124,8 @@ class Trial:
 
     def _resume(self, trainer: EpochTrainer) -> None:
         if not (content := self._folder.read_checkpoint(self.work.id)):
-            return
-        try:
-            state, header = tensor_files.unpack(content)
-        except SafetensorError:
             return  # a damaged checkpoint costs only its own epochs
+        state, header = tensor_files.unpack(content)
         trainer.restore(state, header["history"])
         self._started -= header["seconds"]
         self.resumed_at = trainer.epoch

@@ -237,7 +237,7 @@ def test_a_bad_row_is_named(tmp_path, line, message):
         (reviews(), {"input": "txt"}, "no column 'txt'. Did you mean 'text'"),
         (reviews(), {"file": "absent.csv"}, r"Cannot read .*absent\.csv"),
         (reviews(), {"file": "absent.parquet"}, r"Cannot read .*absent\.parquet"),
-        (reviews(), {"file": "t.xlsx"}, "Save the table as CSV"),
+        (reviews(), {"file": "t.ods"}, "Save the table as CSV"),
         (reviews(), {"subroutines": {"mood": "fine", "past": 1}}, "never has the value 'fine'"),
         ([], {}, "has no rows"),
         (
@@ -337,7 +337,10 @@ def test_images_keep_their_labels_and_copies_stay_together(tmp_path, album):
         album.append([f"pictures\\copy {number}.png", *labels])
     own = entry(folder, album)
     assert (own.input, own.content) == ("image", alone.content)
-    assert set(OwnTask(**KEYS).files(folder)) == {folder / "t.csv", *folder.glob("pictures/*")}
+    assert set(OwnTask(**KEYS).shipped_files(folder)) == {
+        folder / "t.csv",
+        *folder.glob("pictures/*"),
+    }
     numbers = {"train": set(), "val": set(), "test": set()}
     for (_, split), drawn in problems(own).items():
         for problem in drawn:

@@ -21,7 +21,7 @@ def test_onednn_gives_torchs_output_and_gradients(has_bias, monkeypatch):
         return output, *torch.autograd.grad(output.sin().sum(), [rows, *layer.parameters()])
 
     expected = results()
-    with linear.FastLinear():
+    with linear.fast_linear():
         actual = results()
     assert len(products) == 3
     for ours, torchs in zip(actual, expected, strict=True):

@@ -46,7 +46,11 @@ def save_hub_model(kind, folder):
     if kind in ("vit", "resnet"):
         processor = {"image_processor_type": "ViTImageProcessor", "image_mean": [0.4] * 3}
         (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-        return
+    else:
+        save_tokenizer(folder)
+
+
+def save_tokenizer(folder):
     words = ["[UNK]", "[PAD]", "[CLS]", *"abcdefgh"]
     tokenizer = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words)}, "[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

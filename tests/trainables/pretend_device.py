@@ -99,8 +99,8 @@ def main(folder):
     torch.pretend.get_amp_supported_dtype = lambda: [torch.bfloat16]
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     torch._C._set_only_lift_cpu_tensors(True)
-    accelerator, step, generator = Accelerator(), EpochTrainer._step, torch.Generator
-    EpochTrainer._step = lambda *arguments: accelerator.in_a_step()(step)(*arguments)
+    accelerator, step, generator = Accelerator(), EpochTrainer.step, torch.Generator
+    EpochTrainer.step = lambda *arguments: accelerator.in_a_step()(step)(*arguments)
     benches = [
         Bench(study, folder / str(n), device=NAME) for n, study in enumerate(studies(folder))
     ]

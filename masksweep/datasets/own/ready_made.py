@@ -12,7 +12,7 @@ from masksweep.core.identity import fingerprint
 from masksweep.core.settings import MAX_PROBLEMS, DataSettings
 from masksweep.datasets.catalogue import Input
 from masksweep.datasets.own.items import SplitGuard, check_odd_one, identity, quote, text_fault
-from masksweep.datasets.own.pictures import ENDINGS, Picture, square, upright_rgb
+from masksweep.datasets.own.pictures import ENDINGS, Look, Picture, square, upright_rgb
 from masksweep.datasets.own.rows import json_lines
 from masksweep.datasets.problems import (
     MASK_TASKS,
@@ -154,6 +154,6 @@ def _strip(file: Path) -> Picture:
 
 def _tiles(strip: Picture) -> list[np.ndarray]:
     with strip.open() as image:
-        pixels = np.asarray(upright_rgb(image))
+        pixels = np.asarray(upright_rgb(image, Look.of([strip])))
     inner = slice(_BORDER, -_BORDER)
     return [frame[inner, inner] for frame in np.hsplit(pixels, 4)]

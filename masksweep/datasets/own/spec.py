@@ -1,7 +1,7 @@
 """The keys with which a study file gives a task of its own."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -12,7 +12,7 @@ RuleValue = bool | int | float | str
 
 # By source: the other keys that it needs, and those that it may have.
 _KEYS = {
-    "file": ({"input", "subroutines"}, {"group"}),
+    "file": ({"input", "subroutines"}, {"group", "split"}),
     "problems": ({"subroutines"}, set[str]()),
     "python": (set[str](), set[str]()),
 }
@@ -24,6 +24,7 @@ class OwnTask(Section):
     file: Text | None = None
     input: Text | None = None
     group: Text | None = None
+    split: Text | Literal[False] | None = None  # false: deal the rows anew, whatever the file says
     subroutines: dict[str, RuleValue] | list[str] | None = None
     problems: Text | None = None
     python: Text | None = None
@@ -64,7 +65,7 @@ class OwnTask(Section):
             if not isinstance(self.subroutines, dict):
                 raise ValueError(f"should give `subroutines` as {_COLUMNS}")
             if len({name.strip().casefold() for name in self.columns}) < len(self.columns):
-                raise ValueError("should name other columns in `input`, `subroutines` and `group`")
+                raise ValueError("should name other columns for each of its keys")
         return self
 
     @property
@@ -73,8 +74,10 @@ class OwnTask(Section):
 
     @property
     def columns(self) -> list[str]:
-        """Of a table: the input, the two subroutines, and any group."""
-        return [name for name in (self.input, *(self.subroutines or ()), self.group) if name]
+        """Of a table: the input, the two subroutines, and any group and split."""
+        return [
+            name for name in (self.input, *(self.subroutines or ()), self.group, self.split) if name
+        ]
 
     def entry(self, root: Path) -> TaskEntry:
         """Read and check the task. `root` is the study file's folder."""
@@ -82,7 +85,7 @@ class OwnTask(Section):
 
         return entries.describe(self._own_keys(), root)
 
-    def files(self, root: Path) -> list[Path]:
+    def shipped_files(self, root: Path) -> list[Path]:
         """Those that a job must bring. What is named by an absolute path, it reads in place."""
         from masksweep.datasets.own import entries
 

@@ -1,10 +1,12 @@
 """Deal a table's items to the splits, so that each cell is shared out and no group is parted."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from masksweep.core.errors import MasksweepError
+from masksweep.datasets.own.rows import SPLIT_OF_WORD
 from masksweep.datasets.task import Split
 
 SHARES: dict[Split, float] = {"train": 0.7, "val": 0.15, "test": 0.15}
@@ -88,3 +90,31 @@ def _deal_once(
             costs = [cost(units[number], split) for split in range(len(_SHARES))]
             unevenness += give(number, costs.index(min(costs)))
     return unevenness, splits
+
+
+def given_splits(values: Sequence[str], where: Callable[[int], str]) -> list[int]:
+    """Each row's place in SHARES, from a column of words, or of 0, 1 and 2."""
+    words = dict(zip("012", SHARES, strict=True)) if set(values) == set("012") else SPLIT_OF_WORD
+    for row, value in enumerate(values):
+        if value not in words:
+            raise MasksweepError(
+                f"{where(row)}: the split is {value!r}. Write train, val or test, or use all of 0, "
+                "1 and 2 for them."
+            )
+    places = {value: list(SHARES).index(split) for value, split in words.items()}  # type: ignore[arg-type]
+    return [places[value] for value in values]
+
+
+def splits_of_units(
+    units: Sequence[int], given: Sequence[int], where: Callable[[int], str]
+) -> np.ndarray:
+    """From each row's unit and split to each unit's. A unit in two splits is a leak."""
+    first: dict[int, int] = {}
+    for row, unit in enumerate(units):
+        if given[other := first.setdefault(unit, row)] != given[row]:
+            here, there = (list(SHARES)[given[each]] for each in (row, other))
+            raise MasksweepError(
+                f"{where(row)} is in the {here} split, and the same item or group is in the "
+                f"{there} split ({where(other)}). No item may cross splits. Move or remove one."
+            )
+    return np.array([given[first[unit]] for unit in range(len(first))])

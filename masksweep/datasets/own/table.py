@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from masksweep.datasets.catalogue import Input
 from masksweep.datasets.own import splitting
 from masksweep.datasets.own.items import folded, quote, text_fault
 from masksweep.datasets.own.labels import Column, canonical
-from masksweep.datasets.own.pictures import ENDINGS, Picture
+from masksweep.datasets.own.pictures import ENDINGS, Look, Picture
 from masksweep.datasets.own.rows import read_rows
 from masksweep.datasets.own.spec import OwnTask
 from masksweep.datasets.task import CELLS, NEITHER, Cell, Item, Split
@@ -36,7 +37,7 @@ class Table:
         self.subroutines = (first, second)
         self.files = [file]
 
-        self._rows, values = zip(*read_rows(file, spec.columns), strict=True)
+        self._rows, values = zip(*read_rows(file, spec.columns, spec.split is None), strict=True)
         inputs, *others = zip(*values, strict=True)
         self._texts = self._checked_texts(inputs)
         columns = [
@@ -55,12 +56,18 @@ class Table:
         self._cells = [row_cells[row] for row in kept]
         self._check_cells(kept)
 
-        numbers = {identities[row]: number for number, row in enumerate(kept)} if groups else {}
+        numbers = {identities[row]: number for number, row in enumerate(kept)}
         memberships = ((numbers[identities[row]], group) for row, group in enumerate(groups))
         self._units = splitting.link(len(kept), memberships)
         self._deals: dict[int, np.ndarray] = {}
-        if groups:
+        self._given: np.ndarray | None = None
+        if spec.split:
+            given = splitting.given_splits(columns[-1].values, self._where)
+            units = [self._units[numbers[identity]] for identity in identities]
+            self._given = splitting.splits_of_units(units, given, self._where)[self._units]
+        if groups or spec.split:
             self._splits(seed=0)
+        self._look = Look.of(pictures)
 
         self.sizes = _problem_counts(len(kept))
         self.content = fingerprint(
@@ -69,6 +76,8 @@ class Table:
             [item if isinstance(item, str) else item.digest for item in self._items],
             self._cells,
             self._units,
+            *([] if self._given is None else [self._given.tolist()]),
+            *([] if self._look == Look() else [self._look]),
         )
 
     def build(self, data: DataSettings) -> "TableTask":
@@ -86,7 +95,7 @@ class Table:
 
     def item(self, number: int, side: int) -> Item:
         item = self._items[number]
-        return item if isinstance(item, str) else item.load(side)
+        return item if isinstance(item, str) else item.load(side, self._look)
 
     def _where(self, index: int) -> str:
         return f"{self._file}, row {self._rows[index]}"
@@ -166,6 +175,8 @@ class Table:
         )
 
     def _splits(self, seed: int) -> np.ndarray:
+        if self._given is not None:
+            return self._kept_splits(self._given)
         if seed not in self._deals:
             dealt = splitting.deal(self._cells, self._units, seed)
             if dealt is None and seed == 0:
@@ -173,6 +184,22 @@ class Table:
             # Seed 0 was checked on reading, so a study that was planned can also run.
             self._deals[seed] = self._splits(0) if dealt is None else dealt
         return self._deals[seed]
+
+    def _kept_splits(self, given: np.ndarray) -> np.ndarray:
+        """The table's own. Where it has no validation rows, some training rows become those."""
+        splits, cells, train = given.copy(), np.array(self._cells), np.flatnonzero(given == 0)
+        if len(train) and not (given == 1).any():
+            units = np.unique(np.array(self._units)[train], return_inverse=True)[1]
+            dealt = splitting.deal(cells[train].tolist(), units.tolist(), seed=0)
+            splits[train] = 0 if dealt is None else dealt == 1
+        for (place, split), cell in product(enumerate(splitting.SHARES), set(self._cells)):
+            if (count := ((splits == place) & (cells == cell)).sum()) < splitting.MIN_PER_SPLIT:
+                raise MasksweepError(
+                    f"{self._file}: the {split} split has {count} items with "
+                    f"{self._describe(CELLS[cell])}, and needs {splitting.MIN_PER_SPLIT}. Add such "
+                    "rows, or say `split: false` to have the rows dealt anew."
+                )
+        return splits
 
     def _too_few_groups(self) -> MasksweepError:
         spread = Counter(cell for cell, _ in set(zip(self._cells, self._units, strict=True)))

@@ -1,8 +1,12 @@
-# A check of the method on two networks whose answer is known. It needs no download.
-# planted_modular has a module for each subroutine. planted_entangled computes only their
-# conjunction, in shared weights. Both are built and not trained, and each seed builds them anew.
+# A check of the method on four networks whose answer is known. It needs no download.
+# All are built and not trained, and each seed builds them anew.
 tasks: [planted]
-models: [planted_modular, planted_entangled]
+models:
+  - planted_modular       # a module for each subroutine
+  - planted_entangled     # only their conjunction, in shared weights
+  - planted_fragile       # random damage breaks the first subroutine, and no mask removes the second
+  # No subnetwork's removal matters, but the first subroutine always scores lower
+  - {name: planted_uneven, masks: {gate: 0.8}}
 
 data: {train: 640, val: 300, test: 500}
 

@@ -13,7 +13,7 @@ from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
 from masksweep.sweep.engine.failures import describe_failure
 from masksweep.sweep.engine.tables import build_tables
-from masksweep.sweep.engine.timing import Timing, size
+from masksweep.sweep.engine.timing import Timing
 from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.plan import Forecast, Plan
 from masksweep.sweep.method.pruning import reason_to_prune
@@ -39,7 +39,9 @@ class Attempt:
         """Its last record, if it should be pruned now."""
         request, history = self.request, self.history
         gate = request.pruning_gate
-        if not (gate and (reason := reason_to_prune(history, request.epochs, gate))):
+        if not (
+            gate and (reason := reason_to_prune(history, request.epochs, gate, request.crossing))
+        ):
             return None
         metrics = {
             "subroutine_acc": history["hard_acc"][-1],
@@ -80,8 +82,8 @@ class Ledger:
             raise outcome  # every other trial would fail in the same way, after all its training
         if isinstance(outcome, Record):
             record = outcome
-        elif self.folder.read(f"records/{request.work.id}.json"):  # it died just after finishing
-            record = self.folder.read_record(request.work.id)
+        elif (stored := self.folder.find_record(request.work.id)) and self.plan.stands(stored):
+            record = stored  # it died just after finishing
         else:
             error = describe_failure(outcome, request)
             if self._may_retry(attempt):
@@ -163,19 +165,16 @@ class Ledger:
         timing = Timing()
         done = [request for step in self._forecast.done.values() for request in step]
         for request in done + self._done_since_forecast:
-            assert request.record is not None
-            timing.observe(request, request.record.seconds, size(request))
+            timing.observe_ended(request)
         for attempt in (attempt for attempt in attempts if attempt.history):
-            timing.observe(
-                attempt.request, attempt.seconds, _share_done(attempt) * size(attempt.request)
-            )
-        if not timing:
+            # Its whole time so far would count the start of a new worker.
+            trained = epochs_in(attempt.history) * attempt.request.train_problems
+            timing.observe(attempt.request, sum(attempt.history["train_seconds"]), trained)
+        to_do = [timing.seconds(r) for step in self._forecast.to_do.values() for r in step]
+        if None in to_do:
             return None
-        left = sum(timing.seconds(r) for step in self._forecast.to_do.values() for r in step)
-        left -= sum(map(timing.seconds, self._done_since_forecast))
-        left -= sum(timing.seconds(attempt.request) * _share_done(attempt) for attempt in attempts)
+        left = sum(filter(None, to_do)) - sum(
+            timing.seconds(r) or 0 for r in self._done_since_forecast
+        )
+        left -= sum(min(timing.seconds(each.request) or 0, each.seconds) for each in attempts)
         return max(left, 0) / self._workers
-
-
-def _share_done(attempt: Attempt) -> float:
-    return epochs_in(attempt.history) / max(attempt.request.epochs, 1)

@@ -1,22 +1,26 @@
 """The data and the starting weights of a study, stored once under digests of their content."""
 
 import hashlib
-import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from masksweep.core.errors import MasksweepError
 from masksweep.core.identity import fingerprint
 from masksweep.datasets import checks
-from masksweep.datasets.problems import PARTITIONS, SETS, ProblemSet, subroutines_of
+from masksweep.datasets.problems import PARTITIONS, SETS, Dataset, ProblemSet, subroutines_of
+from masksweep.datasets.task import Split
 from masksweep.models.catalogue import ModelEntry
+from masksweep.models.own import file_digest
 from masksweep.store.format_1 import as_hashed
 from masksweep.store.problem_files import ProblemFile, write_problems
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Experiment
 
 _INDEX = "inputs.json"
+_PREPARATION = 2
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,12 @@ class ModelSource:
             depends_on: object = self.train.data.image_size
         else:
             depends_on = None if entry.arguments.get("pretrained") else self.train.key
-        return fingerprint(as_hashed(entry.family), entry.arguments, depends_on, checkpoint)
+        # A user's model is looked at again when the way of preparing it has changed. Its digest,
+        # and so every id, stays the same unless the outcome differs.
+        version = [] if entry.stages and not checkpoint else [_PREPARATION]
+        return fingerprint(
+            as_hashed(entry.family), entry.arguments, depends_on, checkpoint, *version
+        )
 
 
 def source_of(experiment: Experiment, seed: int = 0) -> ModelSource:
@@ -50,19 +59,39 @@ def _checked(recipe: ProblemSet) -> str:
 
 
 class Inputs:
-    def __init__(self, folder: RunFolder | None) -> None:
-        index = folder.read(_INDEX) if folder else None
-        self._prepared: dict[str, dict[str, Any]] = json.loads(index or "{}")
+    def __init__(self, folder: RunFolder | None, intact: set[str] | None = None) -> None:
+        """Whatever is not among the `intact` files is prepared again."""
+        index = (folder.read_json(_INDEX) if folder else None) or {}
+        self._prepared: dict[str, dict[str, Any]] = {
+            key: note
+            for key, note in index.items()
+            if intact is None or note.get("digest") in intact or "digest" not in note
+        }
         self.asked: dict[str, ProblemSet | ModelSource] = {}
         self._uses: dict[tuple[str, str], ModelSource] = {}
 
     def digest(self, recipe: ProblemSet | ModelSource) -> str:
         """Until the recipe is prepared, a stand-in that no finished work can match."""
         key = recipe.key
+        if key not in self.asked and isinstance(recipe, ModelSource) and self._has_changed(recipe):
+            del self._prepared[key]
         self.asked[key] = recipe
         if isinstance(recipe, ModelSource):
             self._uses[key, recipe.train.key] = recipe
         return self._prepared.get(key, {}).get("digest", key)
+
+    def _has_changed(self, recipe: ModelSource) -> bool:
+        """Whether a file that a Python model was seen to read is no longer the same."""
+        root = Path(recipe.entry.locations.get("root", ""))
+        return any(
+            not (file := root / Path(name).expanduser()).is_file() or file_digest(file) != digest
+            for name, digest in self._prepared.get(recipe.key, {}).get("files", {}).items()
+        )
+
+    def commits(self) -> dict[str, str]:
+        """The commit of each hub model."""
+        found = {use.name: self._prepared[use.key].get("commit") for use in self._uses.values()}
+        return {name: commit for name, commit in found.items() if commit}
 
     def entry(self, recipe: ModelSource) -> ModelEntry:
         """With its stages and sizes, which for a user's model are known once it is prepared."""
@@ -98,13 +127,24 @@ class Inputs:
                 and _checked(recipe) not in self._prepared
             ):
                 self._note(folder, _checked(recipe), checks.measure(recipe))
+        by_task: dict[tuple[str, str], list[ModelSource]] = defaultdict(list)
         for use in self._uses.values():
-            if not (use.train.own and use.entry.input == "text"):
-                continue
-            checked = fingerprint("texts fit", use.key, use.train.key, sorted(self.asked))
-            if checked not in self._prepared:
-                self._check_texts(folder, use)
-                self._note(folder, checked, {})
+            by_task[use.name, use.train.key].append(use)
+        for uses in by_task.values():
+            sets = (replace(uses[0].train, dataset=dataset, split=split) for dataset, split in SETS)
+            digests = {
+                (s.dataset, s.split): self._prepared[s.key]["digest"]
+                for s in sets
+                if s.key in self._prepared
+            }
+            sources = {
+                use.checkpoint[1] if use.checkpoint else "": self.digest(use) for use in uses
+            }
+            if (
+                key := fingerprint("fits", sorted(sources.values()), list(digests.values()))
+            ) not in self._prepared:
+                self._check_model(folder, uses[0], sources, digests)
+                self._note(folder, key, {})
 
     def _problems(self, folder: RunFolder, recipe: ProblemSet, say: Callable[[str], None]) -> str:
         if recipe.key not in self._prepared:
@@ -125,30 +165,48 @@ class Inputs:
         items = next(file.images()).copy() if file.image_size else file.texts()
         try:
             encoder, weights = make_source(recipe.entry, (recipe.checkpoint or [None])[-1], items)
-        except (RuntimeError, ValueError, TypeError, IndexError, AssertionError) as error:
+        except MasksweepError:
+            raise
+        except Exception as error:  # a model of anyone's making can raise anything
             raise MasksweepError(
                 f"The model {recipe.name} cannot embed the items of {recipe.train.task}: "
-                f"{type(error).__name__}: {error}"
+                f"{type(error).__name__}: {error}. If it needs more than the items as input, "
+                "wrap it in a module of your own, under `python`."
             ) from error
-        hashed = encoder.blueprint | {"family": as_hashed(encoder.blueprint["family"])}
-        digest = hashlib.sha256(pack(weights, hashed)).hexdigest()[:16]
+        commit = encoder.blueprint.pop("commit", None)
+        # A shortcut changes no result, so it is no part of an id.
+        hashed = {key: value for key, value in encoder.blueprint.items() if key != "one_token"}
+        hashed |= {"family": as_hashed(encoder.blueprint["family"])}
+        digest = hashlib.sha256(pack(weights, hashed, seal=False)).hexdigest()[:16]
         write_weights(folder, digest, encoder.blueprint, weights)
         facts = {
             "stages": recipe.entry.stages or encoder.stage_names,
             "parameters": sum(parameter.numel() for parameter in encoder.parameters()),
             "maskable": sum(weight.numel() for weight in encoder.maskable().values()),
         }
-        return {"digest": digest, "facts": facts}
+        return {
+            "digest": digest,
+            "facts": facts,
+            "commit": commit,
+            "files": encoder.blueprint.get("files", {}),
+        }
 
-    def _check_texts(self, folder: RunFolder, use: ModelSource) -> None:
-        """A text that is too long for the model would otherwise fail trial after trial."""
-        from masksweep.trainables.networks import load_encoder
+    @staticmethod
+    def _check_model(
+        folder: RunFolder,
+        use: ModelSource,
+        sources: dict[str, str],
+        sets: dict[tuple[Dataset, Split], str],
+    ) -> None:
+        if len(sources) > 1:
+            from masksweep.trainables.vetting import check_distinct
 
-        encoder = load_encoder(folder, self.digest(use))
-        for dataset, split in SETS:
-            if found := self._prepared.get(replace(use.train, dataset=dataset, split=split).key):
-                encoder.encode(ProblemFile(folder, found["digest"]).texts())
+            check_distinct(folder, sources)
+        if use.entry.input == "text" and (use.train.own or not use.entry.stages):
+            from masksweep.trainables.vetting import check_tokens
+
+            check_tokens(folder, next(iter(sources.values())), use.name, sets)
 
     def _note(self, folder: RunFolder, key: str, prepared: dict[str, Any]) -> None:
         self._prepared[key] = prepared
-        folder.write(_INDEX, json.dumps(self._prepared, indent=2).encode())
+        folder.write_json(_INDEX, self._prepared)

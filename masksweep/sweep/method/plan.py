@@ -25,6 +25,7 @@ class Plan:
         self.records = dict(records)
         self._waiting: dict[str, list[tuple[Request, _Wait]]] = {}
         self._ready: list[tuple[bool, int, Request]] = []
+        self._kinds: set[tuple] = set()
         self._order = itertools.count()
         for experiment in study.experiments:
             self._advance(Protocol(experiment, study.controls, inputs, self._advance).run())
@@ -39,7 +40,11 @@ class Plan:
 
     def put_back(self, request: Request) -> None:
         # Searches go last: the rest either unblocks other work or completes an answer.
-        heapq.heappush(self._ready, (request.step == "search", next(self._order), request))
+        # The first of each kind does not wait, because its time and memory tell those of the rest.
+        kind = (request.experiment.model, request.step, request.labels.get("mask_start"))
+        waits = request.step == "search" and kind in self._kinds
+        self._kinds.add(kind)
+        heapq.heappush(self._ready, (waits, next(self._order), request))
 
     def answer(self, request: Request, record: Record) -> None:
         self.records[request.key if record.outcome == "pruned" else request.work.id] = record
@@ -49,11 +54,20 @@ class Plan:
             if not wait.unanswered:
                 self._advance(wait.branch)
 
+    def stands(self, record: Record) -> bool:
+        """False if what it was measured on was lost, and has been trained again to other values."""
+        return all(
+            id not in self.records or self.records[id].provenance.get("seal") in (seal, None)
+            for id, seal in record.provenance.get("rests_on", {}).items()
+        )
+
     def _advance(self, branch: Branch) -> None:
         for requests in branch:
             self.requests += requests
             for request in requests:
                 request.record = self.records.get(request.work.id) or self.records.get(request.key)
+                if request.record and not self.stands(request.record):
+                    request.record = None
             if unanswered := [request for request in requests if request.record is None]:
                 wait = _Wait(branch, len(unanswered))
                 for request in unanswered:

@@ -33,7 +33,7 @@ from masksweep.masks.methods import METHODS
 from masksweep.study.resolved import Experiment
 from masksweep.sweep.method.inputs import Inputs, source_of
 from masksweep.sweep.method.request import Request
-from masksweep.sweep.method.search import Settings, search
+from masksweep.sweep.method.search import Settings, search, sizes_beside
 
 Branch = Generator[list[Request], None, None]
 _CONVERGED = 0.9  # a lower gate does not make a plateau convergence
@@ -208,13 +208,18 @@ class Protocol:
         self, starts: list[str], make: Callable[[Settings], Request], *purpose: object
     ) -> Generator[list[Request], None, list[Request]]:
         masks = self.experiment.masks
-        return search(
+        tried = yield from search(
             masks.axes | {"mask_start": starts},
             masks,
             self._seed("sampler", *purpose),
             make,
             self._measured,
         )
+        for round in range(1, masks.refinements + 1):
+            best = _winner(tried) if tried[0].step == "search" else None
+            yield from self._measured(more := list(map(make, sizes_beside(tried, best, round))))
+            tried += more
+        return tried
 
     def _pretraining(self) -> Request:
         settings, data = self.experiment.pretrain, self.experiment.data

@@ -4,20 +4,25 @@
 """
 
 import math
+from itertools import takewhile
 
 from masksweep.objectives.odd_one_out import CHANCE
 from masksweep.store.records import History
 
-VERSION = 1  # raise it with any change, so that earlier prunings no longer stand
+VERSION = 2  # raise it with any change, so that earlier prunings no longer stand
 
 # From this share of the schedule on, a candidate must be this far from chance towards the gate.
 _HURDLES = [(1 / 3, 0.3), (3 / 4, 0.75)]
 _COLLAPSED = 0.4
+_WHOLE = 0.9
 _CHANCE_LOSS = 1.38  # just under ln 4
 
 
-def reason_to_prune(history: History, epochs: int, gate: float) -> str | None:
-    """Why the candidate should stop after its latest epoch, if it should."""
+def reason_to_prune(history: History, epochs: int, gate: float, crossing: float = 0) -> str | None:
+    """Why the candidate should stop after its latest epoch, if it should.
+
+    `crossing` is how many epochs its scores need, at the least, to get from `init` to zero.
+    """
     done = len(history["hard_acc"])
     if done >= epochs or gate <= CHANCE:
         return None
@@ -32,10 +37,20 @@ def reason_to_prune(history: History, epochs: int, gate: float) -> str | None:
     if best_of_last(1) < bar(_COLLAPSED) and _is_collapsing(history):
         kept = history["kept_weights"][-1]
         return f"collapsed to {kept:,.0f} weights and chance by epoch {done} of {epochs}"
+    # Until its scores cross zero a candidate has shown nothing, so its schedule counts from there.
+    idle = max(math.floor(crossing), _epochs_whole(history))
+    if idle >= done:
+        return None
     best = best_of_last(math.ceil(epochs / 10))
-    if any(done >= when * epochs and best < bar(share) for when, share in _HURDLES):
+    if any(done - idle >= when * (epochs - idle) and best < bar(share) for when, share in _HURDLES):
         return f"at most {best:.2f} under either mask around epoch {done} of {epochs}"
     return None
+
+
+def _epochs_whole(history: History) -> int:
+    """For how long from its start the mask has kept nearly everything."""
+    whole = history["masked_weights"][-1] if "masked_weights" in history else math.inf
+    return len(list(takewhile(lambda kept: kept >= _WHOLE * whole, history["kept_weights"])))
 
 
 def _is_collapsing(history: History) -> bool:

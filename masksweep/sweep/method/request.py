@@ -6,7 +6,7 @@ from typing import Any
 
 from masksweep.analysis.selection import ablation_score, delta, reaches
 from masksweep.core.identity import fingerprint
-from masksweep.core.work import TrainingWork, Work
+from masksweep.core.work import MaskWork, TrainingWork, Work
 from masksweep.datasets.problems import Dataset
 from masksweep.masks.methods import METHODS
 from masksweep.store.records import Record, epochs_in
@@ -44,6 +44,14 @@ class Request:
         is_covered = METHODS[masks.method].prunable and masks.unit == "weight"
         applies = self.step == "search" and masks.early_pruning and is_covered
         return masks.gate if applies and masks.gate else None
+
+    @property
+    def crossing(self) -> float:
+        """The epochs that a mask's scores need to reach zero, as Adam moves them by about `lr`."""
+        work = self.work
+        if not isinstance(work, MaskWork) or work.keep:  # steering shifts them there at once
+            return 0
+        return abs(work.init) / work.lr / math.ceil(self.train_problems / work.batch_size)
 
     @property
     def key(self) -> str:
