@@ -39,6 +39,13 @@ class Results:
     effects: pd.DataFrame
     damage: pd.DataFrame = field(default_factory=partial(_empty, "damage"))
     checks: pd.DataFrame = field(default_factory=partial(_empty, "checks"))
+    examples: pd.DataFrame = field(default_factory=partial(_empty, "examples"))
+    circuits: pd.DataFrame = field(default_factory=partial(_empty, "circuits"))
+    sizes: pd.DataFrame = field(default_factory=partial(_empty, "sizes"))
+    units: pd.DataFrame = field(default_factory=partial(_empty, "units"))
+    faithfulness: pd.DataFrame = field(default_factory=partial(_empty, "faithfulness"))
+    measurements: pd.DataFrame = field(default_factory=partial(_empty, "measurements"))
+    dissociation: pd.DataFrame = field(default_factory=partial(_empty, "dissociation"))
     # These are absent where the tables did not come from a run folder.
     study: Study | None = None
     progress: Progress | None = None

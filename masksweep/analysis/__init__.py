@@ -7,6 +7,7 @@ from masksweep.analysis.selection import ablation_score, delta, select_configura
 from masksweep.analysis.statistics import estimate_effects
 
 if TYPE_CHECKING:
+    from masksweep.analysis.behaviours import mib_scores
     from masksweep.analysis.combining import load_many, pool_tasks
     from masksweep.analysis.flagging import flags
     from masksweep.analysis.pretraining import compare_pretraining
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "compare_pretraining": "pretraining",
     "flags": "flagging",
+    "mib_scores": "behaviours",
     "load_many": "combining",
     "pool_tasks": "combining",
     "results_from_tables": "tables",
@@ -32,6 +34,7 @@ __all__ = [
     "estimate_effects",
     "flags",
     "load_many",
+    "mib_scores",
     "pool_tasks",
     "results_from_tables",
     "select_configurations",

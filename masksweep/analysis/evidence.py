@@ -69,7 +69,7 @@ def of_control(means: pd.DataFrame, control: str) -> pd.DataFrame:
 
 def weigh(means: pd.DataFrame, controls: list[str]) -> Evidence:
     """`controls` are those that were planned or tried, under their names in a study file."""
-    trained, beyond, failed = of_control(means, "trained"), {}, {}
+    trained, beyond, failed = of_control(means, "trained"), {}, []
     for name in controls:
         rows = of_control(means, CONTROLS[name])
         if CONTROLS[name] in MASK_CONTROLS:
@@ -78,7 +78,7 @@ def weigh(means: pd.DataFrame, controls: list[str]) -> Evidence:
                 lead = lead.clip(upper=(trained.abl_other_acc - rows.abl_other_acc).fillna(np.inf))
             beyond[name] = t_interval(lead.dropna())
         elif len(rows) and (rows.works == 1).sum() < min(len(rows), 2):
-            failed[name] = t_interval(rows.delta_abl, minus=trained.delta_abl)
+            failed.append(name)
         else:
             beyond[name] = t_interval(rows.delta_abl[rows.works == 1], minus=trained.delta_abl)
     other_keeps = t_interval(trained.other_keeps)
@@ -90,5 +90,5 @@ def weigh(means: pd.DataFrame, controls: list[str]) -> Evidence:
         t_interval(trained.harm),
         other_keeps,
         beyond,
-        failed,
+        tuple(failed),
     )

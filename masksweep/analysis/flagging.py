@@ -161,7 +161,8 @@ def _final_runs(results: Results) -> Iterator[tuple]:
                 share = f"{len(missed)} of {counted(len(rows), 'run')}"
                 yield where, kind, f"{share}, on {_seeds(missed)}; the lowest has {lowest}."
         trained = rows_where(runs, control="trained")
-        if 0 < trained.base_model.nunique() < ENOUGH_BASE_MODELS:
+        is_resampled = len(rows_where(results.measurements, task=where[0], model=where[1]))
+        if 0 < trained.base_model.nunique() < ENOUGH_BASE_MODELS and not is_resampled:
             yield where, "few_base_models", f"The effects rest on {_seeds(trained)}."
         if set(runs.control) == {"trained"}:
             yield where, "no_control", "There are only trained runs."

@@ -69,17 +69,14 @@ class Evidence:
     harm: Interval  # to its own subroutine alone
     other_keeps: Interval  # the share of its margin over chance
     beyond: dict[str, Interval] = field(default_factory=dict)  # `selective` minus each control's
-    # The same for controls that failed at their own job. They are never said to be beaten.
-    beyond_failed: dict[str, Interval] = field(default_factory=dict)
+    failed: tuple[str, ...] = ()  # controls that missed their own gate, and count for nothing
 
     @property
     def dissociates(self) -> bool:
         """Whether the ablation is shown to be selective, fragility aside."""
         margins = [self.selective, self.harm, *(v for k, v in self.beyond.items() if k != DAMAGE)]
-        return (
-            all(margin.is_above(SIZEABLE) for margin in margins)
-            and all(margin.may_be_above(SIZEABLE) for margin in self.beyond_failed.values())
-            and self.other_keeps.is_above(SPARED)
+        return all(margin.is_above(SIZEABLE) for margin in margins) and self.other_keeps.is_above(
+            SPARED
         )
 
 
@@ -127,7 +124,7 @@ def decide(evidence: Evidence, other_dissociates: bool, more: str) -> tuple[str,
 
     # Two opposite effects cannot both come from one subroutine's being the more fragile.
     needed = {k: v for k, v in evidence.beyond.items() if k != DAMAGE or not other_dissociates}
-    rivals = [k for k, v in (needed | evidence.beyond_failed).items() if v.mean <= SIZEABLE]
+    rivals = [k for k, v in needed.items() if v.mean <= SIZEABLE]
     if rivals == [DAMAGE]:
         return SPECIALISED, (
             f"{specialised}, but random damage of equal harm spares the other subroutine as well, "
@@ -160,10 +157,21 @@ def decide(evidence: Evidence, other_dissociates: bool, more: str) -> tuple[str,
         text += " Random damage may do the same, but cannot explain that both dissociate."
     return (
         MODULAR,
-        text if evidence.beyond or evidence.beyond_failed else f"{text} No control was run.",
+        text if evidence.beyond or evidence.failed else f"{text} No control was run.",
     )
 
 
 def named(controls: list[str]) -> str:
     names = listed(control.replace("_", "-") for control in controls)
     return f"the {names} control{'s' if len(controls) > 1 else ''}"
+
+
+def columns(evidence: Evidence, deltas: bool = False) -> dict[str, float]:
+    """Its part of a row of `verdicts`. With `deltas`, those two come from it as well."""
+    intervals = {"selective_harm": evidence.selective, "other_keeps": evidence.other_keeps}
+    row: dict[str, float] = {}
+    if deltas:
+        intervals |= {"delta_sub": evidence.favours, "delta_abl": evidence.selective.reversed()}
+    for name, interval in intervals.items():
+        row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
+    return row

@@ -61,9 +61,14 @@ def with_current_effects(results: Results) -> Results:
 
 
 def questions(results: Results) -> list[tuple[str, str, str]]:
-    """Every task, model and subroutine that is planned or has a row, in the study's order."""
+    """Every odd-one-out task, model and subroutine that is planned or has a row, in order."""
     every = results.study.experiments if results.study else []
-    found = [(each.task, each.model, name) for each in every for name in each.subroutines]
+    found = [
+        (each.task, each.model, name)
+        for each in every
+        if not each.circuits
+        for name in each.subroutines
+    ]
     for task, model, *names in _distinct(results.base_models, "subroutine_a", "subroutine_b"):
         found += [(task, model, name) for name in names]
     found += _distinct(results.candidates, "subroutine") + _distinct(results.runs, "subroutine")

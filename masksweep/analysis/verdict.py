@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from masksweep.analysis import evidence, rule, tables, wording
+from masksweep.analysis import behaviours, evidence, resampling, rule, tables, wording
 from masksweep.analysis.advice import levers
 from masksweep.analysis.flagging import CAVEATS, flags
 from masksweep.analysis.rule import MODULAR, NO_EVIDENCE, NOT_TESTED, SIZEABLE, TOO_FEW
@@ -48,7 +48,8 @@ def verdicts(results: Results) -> pd.DataFrame:
 def judge(results: Results, findings: pd.DataFrame) -> pd.DataFrame:
     """`verdicts`, for results whose effects are known to be current, and their flags."""
     case = _Case(results, findings)
-    return pd.DataFrame([case.row(q) for q in tables.questions(results)], columns=COLUMNS)
+    rows = [*map(case.row, tables.questions(results)), *behaviours.answers(results)]
+    return pd.DataFrame(rows, columns=COLUMNS).fillna({"flags": ""})
 
 
 class _Case:
@@ -68,6 +69,12 @@ class _Case:
             )
             for question, means in self.means.items()
         }
+        # A single network's intervals come from its problems, where those were recorded.
+        resampled, self.of_one_network = resampling.by_experiment(results.measurements), set()
+        for question in (question for question in self.means if question[:2] in resampled):
+            if found := resampled[question[:2]].evidence(question[2], "remove"):
+                self.evidence[question] = found
+                self.of_one_network.add(question)
         self.findings = _grouped(findings, QUESTION)
         self.passing = _grouped(rows_where(results.candidates, status="passed"), QUESTION)
         self.base_models = tables.base_model_outcomes(results)
@@ -112,6 +119,15 @@ class _Case:
         if not base_models:
             return self._without_runs(question)
         more = levers(tables.planned(self.results, *question[:2]))["more_models"]
+        if base_models == 1 and question in self.of_one_network:
+            more = "Raise data.partition_test or masks.repeats."
+            verdict, text = rule.decide(
+                self.evidence[question], self._other_dissociates(question), more
+            )
+            return (
+                behaviours.TOO_FEW if verdict == TOO_FEW else verdict,
+                f"{text} {behaviours.ONE_MODEL}",
+            )
         if base_models == 1:
             return TOO_FEW, f"One base model gives estimates but no interval. {more}"
         return rule.decide(self.evidence[question], self._other_dissociates(question), more)
@@ -127,7 +143,7 @@ class _Case:
                 row |= _parts(column, (fit.estimate, fit.ci_low, fit.ci_high))
                 row["base_models"] = int(fit.n_clusters)
         if own := self.evidence.get(question):
-            row |= _parts("selective_harm", own.selective) | _parts("other_keeps", own.other_keeps)
+            row |= rule.columns(own)
             row["double_dissociation"] = own.dissociates and self._other_dissociates(question)
             for setting, control in CONTROLS.items():
                 rows = evidence.of_control(self.means[question], control)
@@ -142,7 +158,7 @@ class _Case:
     def _notes(self, question: Question, row: dict[str, Any]) -> Iterator[str]:
         if not row["base_models"]:
             return
-        for control in self.evidence[question].beyond_failed:
+        for control in self.evidence[question].failed:
             yield (
                 f"Masks of {rule.named([control])} were empty or missed the gate, so it counts "
                 "for nothing."

@@ -106,10 +106,13 @@ def data(
     assignments: Assignments = None,
 ) -> None:
     """Show a task's sample problems, and check it for shortcuts."""
-    from masksweep.cli.preview import preview
+    from masksweep.cli.preview import preview, preview_behaviours
     from masksweep.study.loading import experiment_with, parse_overrides
 
     found = experiment_with(task, parse_overrides(assignments or ()))
+    if found.circuits:
+        preview_behaviours(found.task_entry, found.data)
+        return
     preview(found.builtin_task or found.task, found.data, out, found.own_task)
 
 

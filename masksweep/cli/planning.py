@@ -4,10 +4,13 @@ import os
 
 from masksweep.analysis.wording import counted, duration
 from masksweep.cli.display import plain_console, plain_table
+from masksweep.core.errors import MasksweepError
 from masksweep.datasets.problems import ProblemSet
+from masksweep.models.catalogue import ModelEntry
 from masksweep.store.run_folder import RunFolder
-from masksweep.study.resolved import Study
-from masksweep.sweep.method.inputs import Inputs, source_of
+from masksweep.study.resolved import Experiment, Study
+from masksweep.sweep.method.behaviour_inputs import StockSource
+from masksweep.sweep.method.inputs import Inputs, ModelSource, source_of
 from masksweep.sweep.method.plan import Forecast
 from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.steps import STEPS
@@ -18,10 +21,20 @@ def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
     exists = folder.exists()
     inputs = Inputs(folder if exists else None)
     forecast = Forecast.of(study, inputs, folder.read_records() if exists else {})
+    unfetched = {e.model: e.model_entry for e in study.experiments if not _is_fetched(e, inputs)}
+    for entry in unfetched.values():
+        _check_exists(entry)
     console = plain_console()
     console.print(f"{study.name}: the study is valid. Its run folder is {folder.location}")
     for experiment in study.experiments:
         masks = experiment.masks
+        if circuits := experiment.circuits:
+            console.print(
+                f"  {experiment.task} with {experiment.model}: "
+                f"{counted(len(experiment.subroutines), 'behaviour')}, "
+                f"{counted(len(circuits.method), 'method')}, {counted(circuits.repeats, 'seed')}"
+            )
+            continue
         console.print(
             f"  {experiment.task} with {experiment.model}: {_base_models(experiment.base.seeds)}, "
             f"{counted(masks.trial_count, 'candidate')} per search, "
@@ -42,10 +55,41 @@ def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
     console.print(
         f"Disk: about {_amount(size)} in all. These figures suppose that every gate is passed."
     )
-    for name in {e.model for e in study.experiments if not inputs.entry(source_of(e)).parameters}:
+    for name in unfetched:
         console.print(f"They leave out the weights of {name}, which has not been fetched yet.")
     if timed:
         _print_estimate(study, [r for step in forecast.to_do.values() for r in step], inputs)
+
+
+def _is_fetched(experiment: Experiment, inputs: Inputs) -> bool:
+    if experiment.circuits:
+        return bool(inputs.note(StockSource(experiment).key))
+    return bool(inputs.entry(source_of(experiment)).parameters)
+
+
+def _check_exists(entry: ModelEntry) -> None:
+    """Ask the hub for the model. Where the hub cannot be reached, the run will tell."""
+    if entry.family != "huggingface" or entry.locations:
+        return
+    import huggingface_hub as hub
+
+    name, revision = entry.arguments["pretrained"], entry.arguments.get("revision")
+    if isinstance(hub.try_to_load_from_cache(name, "config.json", revision=revision), str):
+        return
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json", revision=revision), timeout=3)
+    except (
+        hub.errors.RepositoryNotFoundError,
+        hub.errors.RevisionNotFoundError,
+        hub.errors.HFValidationError,
+    ):
+        raise MasksweepError(
+            f"The hub has no model {name!r}{f' at {revision!r}' if revision else ''} "
+            "that you may read. Check the name, or "
+            "for a folder write ./ before it."
+        ) from None
+    except Exception:  # its client raises many unrelated kinds
+        return
 
 
 def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
@@ -78,6 +122,8 @@ def _amount(size: float) -> str:
 
 
 def _stored_bytes(request: Request, inputs: Inputs) -> float:
+    if request.experiment.circuits:
+        return 50_000
     model, record = inputs.entry(source_of(request.experiment)), 4000 + 200 * request.epochs
     is_untrained = request.step == "base" and not request.epochs and model.has_weights
     if STEPS[request.step].stores == "weights" and not is_untrained:
@@ -90,6 +136,8 @@ def _input_bytes(inputs: Inputs) -> float:
     for recipe in inputs.asked.values():
         if isinstance(recipe, ProblemSet):
             total += len(recipe) * (30 * recipe.data.image_size if recipe.has_images else 50)
+        elif not isinstance(recipe, ModelSource):
+            total += inputs.note(recipe.key).get("bytes", 0)
         elif recipe.entry.has_weights:
             total += 4 * inputs.entry(recipe).parameters
     return total

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.core.settings import DataSettings
+from masksweep.datasets.behaviours.reading import rows_of
 from masksweep.datasets.catalogue import TASKS, TaskEntry
 from masksweep.datasets.own.table import TableTask
 from masksweep.datasets.problems import PARTITIONS, Dataset, Problem, ProblemSet
@@ -53,7 +54,25 @@ def preview(task: str, data: DataSettings, out: Path | None, own: TaskEntry | No
         _print_check(check_shortcuts(problems.generate()))
 
 
-def _titles(subroutines: tuple[str, str]) -> dict[Dataset, str]:
+def preview_behaviours(entry: TaskEntry, data: DataSettings) -> None:
+    for name in entry.subroutines:
+        rows = rows_of(entry, name, data)
+        print(f"{name}: {len(rows):,} examples")
+        for row in rows[:SAMPLES_PER_DATASET]:
+            parts = {
+                "prompt": row.prompt,
+                "counterfactual": row.counterfactual,
+                "right": row.right[:4],
+                "wrong": row.wrong[:4],
+            }
+            print(
+                *(f"  {key:15}{getattr(v, 'file', v)!r}" for key, v in parts.items() if v),
+                "",
+                sep="\n",
+            )
+
+
+def _titles(subroutines: tuple[str, ...]) -> dict[Dataset, str]:
     titles = [
         "Base task",
         *(f"Mask task for {name}" for name in subroutines),
@@ -62,12 +81,12 @@ def _titles(subroutines: tuple[str, str]) -> dict[Dataset, str]:
     return dict(zip(get_args(Dataset), titles, strict=True))
 
 
-def _label(cell: Cell, subroutines: tuple[str, str]) -> str:
+def _label(cell: Cell, subroutines: tuple[str, ...]) -> str:
     signs = ({True: "+", False: "-", None: "?"}[follows] for follows in cell)
     return " ".join(sign + name for sign, name in zip(signs, subroutines, strict=True))
 
 
-def _print_sentences(samples: Samples, subroutines: tuple[str, str]) -> None:
+def _print_sentences(samples: Samples, subroutines: tuple[str, ...]) -> None:
     print("The odd one of each problem is last.")
     for title, problems in samples.items():
         print(f"\n{title}")
@@ -77,7 +96,7 @@ def _print_sentences(samples: Samples, subroutines: tuple[str, str]) -> None:
                 print(f"  {_label(cell, subroutines)}  {sentence}")
 
 
-def _print_splits(table: TableTask, subroutines: tuple[str, str]) -> None:
+def _print_splits(table: TableTask, subroutines: tuple[str, ...]) -> None:
     print("\nDistinct items")
     width, splits = len(_label(table.cells[0], subroutines)), get_args(Split)
     print(" " * (width + 2) + "".join(f"{split:>10}" for split in splits))
@@ -94,7 +113,7 @@ def _print_check(check: dict[str, CueAccuracy]) -> None:
         print(f"  {cue:{width}}" + "".join(f"{value:10.1%}" for value in accuracies) + verdict)
 
 
-def _sheet(samples: Samples, subroutines: tuple[str, str], image_size: int) -> Image.Image:
+def _sheet(samples: Samples, subroutines: tuple[str, ...], image_size: int) -> Image.Image:
     # A whole zoom keeps every pixel of an outline.
     tile = image_size * -(-_MIN_TILE // image_size)
     item_width = tile + 2 * _MARGIN

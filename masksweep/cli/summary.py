@@ -8,6 +8,7 @@ import pandas as pd
 from masksweep.analysis.advice import KINDS
 from masksweep.analysis.flagging import flags
 from masksweep.analysis.selection import select_configurations
+from masksweep.analysis.tables import rows_where
 from masksweep.analysis.verdict import judge
 from masksweep.analysis.wording import duration
 from masksweep.cli.display import board, headline, plain_console, plain_table
@@ -42,12 +43,13 @@ def print_answer(results: Results, page: str | None) -> None:
             )
         console.print(f"\n{task} with {model}", style="bold")
         console.print(table)
+        _print_retained(rows_where(results.dissociation, task=task, model=model))
         for row in rows.itertuples():
             console.print(f"{row.subroutine}: {row.explanation}")
-        if rows.base_models.any():
+        if rows.delta_abl.notna().any():
             shown = "yes" if rows.double_dissociation.any() else "not shown"
             console.print(f"Double dissociation: {shown}.")
-    if answers.base_models.any():
+    if len(results.runs):
         console.print(
             "\nThese are means on test data, with 95% intervals. The controls are delta_abl for a "
             "random network, a random mask of the same size, and random damage of the same harm."
@@ -59,6 +61,17 @@ def print_answer(results: Results, page: str | None) -> None:
     if page:
         console.print(f"Report: {page}")
     console.print(f"Tables: {RunFolder(results.location).address('tables')}")
+
+
+def _print_retained(retained: pd.DataFrame) -> None:
+    if len(retained):
+        wide = retained.pivot(
+            index=["subroutine", "measured_on"], columns="intervention", values="retained"
+        )
+        table = plain_table("subnetwork for", "retains of", *wide.columns)
+        for names, values in wide.iterrows():
+            table.add_row(*names, *(f"{value:.2f}" for value in values))
+        plain_console().print(table)
 
 
 def _print_flags(findings: pd.DataFrame) -> None:

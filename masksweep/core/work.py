@@ -132,9 +132,69 @@ class EvaluationWork(Work):
     mask: str
     ablation: str
     measure: dict[str, str]
+    # These record the score of each problem, with the mask kept, removed or absent.
+    interventions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class OverlapWork(Work):
     sparse_mask: str | None
     masks: list[list[str]]  # each subroutine's repeats
+
+
+@dataclass(frozen=True, kw_only=True)
+class IntactWork(Work):
+    """Scores every example of a behaviour with the whole model."""
+
+    examples: str
+    metric: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankingWork(TrainingWork):
+    """Gives each unit of a pretrained model a score for one behaviour."""
+
+    behaviour: dict[str, str]  # its examples, metric and ablation, and the id of its IntactWork
+    method: str
+    unit: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CircuitWork(Work):
+    """Work that reads rankings. Each is given by its id, method and, once chosen, share."""
+
+    behaviours: list[dict[str, str]]  # the first is the one that the rankings are for
+    unit: str
+    rankings: list[dict[str, Any]]
+    rivals: list[dict[str, Any]]  # the chosen rankings of the other behaviours
+
+    @property
+    def parents(self) -> list[str]:
+        return [self.weights, *(ranking["id"] for ranking in self.rankings + self.rivals)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizesWork(CircuitWork):
+    """What a ranking's strongest units retain on validation data, at each size."""
+
+    shares: list[float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class InterventionWork(CircuitWork):
+    """Keeps and removes a subnetwork and its controls, and scores each behaviour's test data."""
+
+    controls: list[str]
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class FaithfulnessWork(CircuitWork):
+    """MIB's curves on test data, for each ranking and for a random one."""
+
+    seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnitsWork(CircuitWork):
+    """Names the units, and compares the seeds' subnetworks."""

@@ -27,7 +27,7 @@ FACTORIES = {
 @dataclass(frozen=True)
 class TaskEntry:
     input: Input
-    subroutines: tuple[str, str]
+    subroutines: tuple[str, ...]
     factory: str  # a name in FACTORIES
     arguments: dict[str, Any] = field(default_factory=dict)
     defaults: dict[str, dict[str, Any]] = field(default_factory=dict)

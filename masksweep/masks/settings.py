@@ -15,12 +15,14 @@ from masksweep.core.settings import (
     Range,
     Real,
     SearchSettings,
+    Section,
     Start,
     Whole,
     one_of,
 )
 from masksweep.masks.ablation import ABLATIONS
 from masksweep.masks.methods import METHODS
+from masksweep.masks.rankings import RANKINGS
 
 Unit = Literal["weight", "neuron", "head"]
 
@@ -81,3 +83,29 @@ COLUMN_OF_AXIS = {
     "penalty": "penalty",
     "keep": "keep",
 }
+
+
+class CircuitSettings(Section):
+    """The `masks` section of a task that has behaviours."""
+
+    method: Axis[Annotated[str, one_of(RANKINGS)]] = list(RANKINGS)
+    unit: Literal["head_and_mlp", "head", "neuron", "weight"] = "head_and_mlp"
+    ablation: Literal["counterfactual", "mean", "zero"] | None = None  # the first that can be had
+    keep: Axis[Annotated[Real, Field(gt=0, lt=1)]] = [
+        0.005,
+        0.01,
+        0.02,
+        0.035,
+        0.05,
+        0.075,
+        0.1,
+        0.15,
+        0.2,
+        0.3,
+        0.5,
+    ]
+    gate: Accuracy = 0.8
+    repeats: Annotated[Whole, Field(ge=1, le=100)] = 3
+    steps: Count | None = None  # by default, the method's own
+    batch_size: Count = 8
+    lr: Positive = 0.1

@@ -68,7 +68,7 @@ def units_of(root: nn.Module, names: Iterable[str], unit: str) -> dict[str, Unit
             units[name] = Units(outputs, weight.shape[outputs])
         elif unit != "head":
             raise MasksweepError(f"Unknown unit {unit!r}. Choose weight, neuron or head.")
-        elif (heads := _heads(root, path)) and weight.shape[1 - outputs] % heads == 0:
+        elif (heads := heads_of(root, path)) and weight.shape[1 - outputs] % heads == 0:
             units[name] = Units(1 - outputs, heads)
     if not units:
         what = "attention heads" if unit == "head" else "weight matrices"
@@ -76,7 +76,8 @@ def units_of(root: nn.Module, names: Iterable[str], unit: str) -> dict[str, Unit
     return units
 
 
-def _heads(root: nn.Module, path: str) -> int | None:
+def heads_of(root: nn.Module, path: str) -> int | None:
+    """How many heads this layer mixes, if it is an attention's output."""
     ending = next((e for e in _ATTENTION_OUTPUTS if f".{path}".endswith(f".{e}")), None)
     if ending is None:
         return None

@@ -40,8 +40,9 @@ def load(kind: Any, name: str, revision: str | None = None) -> Any:
         return kind.from_pretrained(name, revision=revision, trust_remote_code=False)
 
 
-def load_tokenizer(name: str, revision: str | None, sample: Items) -> str:
+def load_tokenizer(source: tuple[str, str | None], sample: Items) -> str:
     """Its definition, once that is seen to read texts as the tokenizer itself does."""
+    name, revision = source
     cure = "Save the model's tokenizer beside it, with tokenizer.save_pretrained(folder)."
     try:
         tokenizer = load(AutoTokenizer, name, revision)

@@ -51,13 +51,13 @@ class HuggingFace(Staged):
         if is_text:
             has_own = hub.file(name, "tokenizer_config.json", revision)
             reads_with = (name, revision) if has_own else base
-            blueprint["tokenizer"] = hub.load_tokenizer(*reads_with, sample)
+            blueprint["tokenizer"] = hub.load_tokenizer(reads_with, sample)
             is_decoder = reads_left_to_right(network, blueprint["tokenizer"])
             pooling = pooling or add_ons.pooling_of(name, revision)
             if is_decoder and pooling == "first":
                 raise MasksweepError(f"{name!r} reads left to right. Set pooling to last or mean.")
             pooling = pooling or ("last" if is_decoder else "first")
-            blueprint["token_limit"] = _token_limit(network)
+            blueprint["token_limit"] = token_limit(network)
             if config.model_type == "bert" and pooling == "first" and not arguments.get("stages"):
                 blueprint["family"] = "bert"  # it has a faster path
         else:
@@ -141,7 +141,7 @@ def _without_pooler(config: Any) -> dict[str, bool]:
     return {"add_pooling_layer": False} if takes_option else {}
 
 
-def _token_limit(network: Any) -> int | None:
+def token_limit(network: Any) -> int | None:
     limit = getattr(network.config, "max_position_embeddings", None)
     places = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
     skipped = getattr(places, "padding_idx", None)  # RoBERTa counts places from after this one

@@ -17,7 +17,7 @@ from masksweep.models.catalogue import ModelEntry
 
 # Each source is a family of models, and these keys go with it.
 _SOURCES = {
-    "huggingface": {"input", "stages", "pooling", "revision"},
+    "huggingface": {"input", "stages", "pooling", "revision", "bos", "dtype"},
     "torchvision": {"stages", "weights"},
     "python": {"input", "stages", "files"},
 }
@@ -34,6 +34,8 @@ class OwnModel(Section):
     weights: Text | None = None  # torchvision's name for them, such as DEFAULT
     revision: Text | None = None  # a branch, tag or commit on the hub
     files: Axis[Text] | None = None  # data that a Python model reads
+    bos: bool | None = None  # whether prompts start with the beginning-of-text token
+    dtype: Literal["float32", "bfloat16", "float16", "stored"] | None = None
     checkpoint: Axis[Text] | None = None  # one file for each base model
 
     @model_validator(mode="after")
@@ -74,6 +76,7 @@ class OwnModel(Section):
         else:
             arguments |= {"pooling": self.pooling, "pretrained": self.huggingface}
             arguments |= {"revision": self.revision} if self.revision else {}
+        arguments |= self.model_dump(include={"bos", "dtype"}, exclude_none=True)
         return ModelEntry(
             "image" if self.torchvision else self.input or kind,
             source,

@@ -23,10 +23,12 @@ def loss(embeddings: Tensor) -> Tensor:
     return -logits(embeddings).log_softmax(-1)[:, -1].mean()
 
 
-def accuracy(embeddings: Tensor) -> float:
+def credits(embeddings: Tensor) -> Tensor:
     """Tied items share the credit, so a model that tells nothing apart scores exactly 0.25."""
     scores = logits(embeddings.double())
-    if not scores.isfinite().all():
-        return math.nan
     best = (scores >= scores.amax(-1, keepdim=True) - TIE).double()
-    return (best[:, -1] / best.sum(-1)).sum().item() / len(scores)
+    return (best[:, -1] / best.sum(-1)).where(scores.isfinite().all(-1), math.nan)
+
+
+def accuracy(embeddings: Tensor) -> float:
+    return credits(embeddings).sum().item() / len(embeddings)

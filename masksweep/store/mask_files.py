@@ -25,3 +25,13 @@ def read_mask(folder: RunFolder, id: str) -> dict[str, np.ndarray]:
         .reshape(shape)
         for name, shape in sorted(shapes.items())
     }
+
+
+def write_scores(folder: RunFolder, id: str, scores: np.ndarray) -> None:
+    """A score for each unit, which stands for a mask of every size."""
+    content = safetensors.numpy.save({"scores": scores}, {"seal": BLANK})
+    folder.write_sealed(f"masks/{id}.safetensors", content)
+
+
+def read_scores(folder: RunFolder, id: str) -> np.ndarray:
+    return safetensors.numpy.load(folder.require(f"masks/{id}.safetensors"))["scores"]

@@ -5,6 +5,7 @@ import pyarrow as pa
 TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
 
 _EXPERIMENT = {"task": TEXT, "model": TEXT}
+_QUESTION = {**_EXPERIMENT, "subroutine": TEXT}
 _BASE_MODEL = {**_EXPERIMENT, "base_model": WHOLE}
 _OUTCOME = {"status": TEXT, "reason": TEXT, "epochs_run": WHOLE, "epochs": WHOLE, "seconds": REAL}
 _WEIGHTS = {"kept_weights": WHOLE, "masked_weights": WHOLE}
@@ -112,6 +113,73 @@ _COLUMNS = {
         "flagged": FLAG,
         "undoes": FLAG,
         "message": TEXT,
+    },
+    "examples": {
+        **_QUESTION,
+        "row": WHOLE,
+        "split": TEXT,
+        "group": WHOLE,
+        "used": FLAG,
+        "clean": REAL,
+        "counterfactual": REAL,
+        "same_length": FLAG,
+    },
+    "circuits": {
+        "id": TEXT,
+        **_QUESTION,
+        "status": TEXT,
+        "reason": TEXT,
+        "accuracy": REAL,
+        "method": TEXT,
+        "unit": TEXT,
+        "ablation": TEXT,
+        "units": WHOLE,
+        "shared_units": WHOLE,
+        "all_units": WHOLE,
+        "iou": REAL,
+        "chance_iou": REAL,
+    },
+    "sizes": {
+        **_QUESTION,
+        "method": TEXT,
+        "repeat": WHOLE,
+        "keep": REAL,
+        "units": WHOLE,
+        "retained": REAL,
+        "selected": FLAG,
+    },
+    "units": {
+        **_QUESTION,
+        "method": TEXT,
+        "unit": TEXT,
+        "score": REAL,
+        "selected": FLAG,
+        "shared": FLAG,
+        "seeds": WHOLE,
+    },
+    "faithfulness": {
+        **_QUESTION,
+        "method": TEXT,
+        "order": TEXT,
+        "share": REAL,
+        "faithfulness": REAL,
+    },
+    "measurements": {
+        **_QUESTION,
+        "control": TEXT,
+        "repeat": WHOLE,
+        "intervention": TEXT,
+        "measured_on": TEXT,
+        "values": pa.list_(REAL),
+        "groups": pa.list_(pa.list_(WHOLE)),
+    },
+    "dissociation": {
+        **_QUESTION,
+        "measured_on": TEXT,
+        "intervention": TEXT,
+        "retained": REAL,
+        "ci_low": REAL,
+        "ci_high": REAL,
     },
     "effects": {
         **_EXPERIMENT,

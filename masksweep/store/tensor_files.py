@@ -26,3 +26,10 @@ def pack(tensors: dict[str, Tensor], header: Any, seal: bool = True) -> bytes:
 def unpack(content: bytes) -> tuple[dict[str, Tensor], Any]:
     tensors = safetensors.torch.load(content)
     return tensors, json.loads(tensors.pop(_HEADER).numpy().tobytes())
+
+
+def header_of(content: bytes) -> Any:
+    """The same header, with no tensor copied."""
+    end = 8 + int.from_bytes(content[:8], "little")
+    first, last = json.loads(content[8:end])[_HEADER]["data_offsets"]
+    return json.loads(content[end + first : end + last])

@@ -48,7 +48,7 @@ def steered(given: dict[str, Any]) -> dict[str, Any]:
         "penalty": None,
         "keep": _SIZES[masks.unit],
         "start": ["all"],
-        "refinements": int("keep" not in given and masks.unit != "head"),
+        "refinements": 2 * ("keep" not in given and masks.unit != "head"),
         "batch_size": 16,
         "repeats": 2,
         **METHODS[masks.method].steered,

@@ -112,7 +112,7 @@ def _written(source: StudySource, overrides: Mapping[str, Any]) -> tuple[Written
     for key, value in overrides.items():
         _assign(content, key, value)
     origin = f"{path} with --set" if overrides else str(path)
-    return validate(content, origin), origin, path.parent.resolve()
+    return validate(WrittenStudy, content, origin), origin, path.parent.resolve()
 
 
 def _read(path: Path) -> bytes:
@@ -137,6 +137,8 @@ def _assign(content: dict[str, Any], key: str, value: Any) -> None:
 
 
 def _most_trials(experiment: Experiment) -> int:
+    if circuits := experiment.circuits:
+        return len(experiment.subroutines) * (circuits.repeats + 2) * (len(circuits.method) + 1)
     base, masks = experiment.base, experiment.masks
     per_seed = (2 + base.sparsify) * masks.trial_count + 8 * masks.repeats + 3
     return base.trial_count + len(base.seeds) * per_seed

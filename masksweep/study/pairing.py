@@ -6,17 +6,24 @@ from typing import Any, Generic, TypeVar
 
 from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.core.settings import Range
+from masksweep.datasets.behaviours.generators import GENERATORS
 from masksweep.datasets.catalogue import TASKS, TaskEntry
 from masksweep.masks.methods import METHODS
 from masksweep.masks.settings import MaskSettings
 from masksweep.models.catalogue import MODELS, ModelEntry
+from masksweep.objectives import OBJECTIVES
 from masksweep.study import defaults
+from masksweep.study.behaviours import behaviour_experiment
 from masksweep.study.resolved import Experiment
-from masksweep.study.written import Choice, ModelChoice, Overrides, WrittenStudy
+from masksweep.study.written import Choice, ModelChoice, Overrides, WrittenStudy, validate
 
 Entry = TypeVar("Entry", TaskEntry, ModelEntry)
 C = TypeVar("C", bound=Choice)
 
+_OTHER_SOURCE = {
+    "model": " For one from Hugging Face, write {{name: mine, huggingface: {}}}.",
+    "task": " A behaviour is written {{name: mine, behaviours: {{first: {}}}}}.",
+}
 _PAPERS_TASKS = TASKS.keys() - {"planted"}
 _PAPERS_MODELS = (
     "bert_small bert_small_pretrained resnet50 wide_resnet50 resnet50_simclr vit".split()
@@ -70,6 +77,11 @@ def _checked(choices: list[C], known: dict[str, Any], kind: str) -> list[C]:
         if not choice.is_own and choice.builtin not in known:
             raise MasksweepError(
                 f"unknown {kind} {choice.builtin!r}. {suggestion(choice.builtin, known)}"
+                + (
+                    _OTHER_SOURCE[kind].format(choice.builtin)
+                    if kind == "model" or choice.builtin in GENERATORS
+                    else ""
+                )
             )
         if by_name.setdefault(choice.name, choice) != choice:
             raise MasksweepError(
@@ -103,7 +115,17 @@ def _resolve(
         by_command = {k: v for k, v in of_study.items() if {section, f"{section}.{k}"} & forced}
         given[section] = of_study | of_task | of_model | by_command
 
-    method = METHODS[MaskSettings(**given["masks"]).method]
+    if task.entry.objective not in OBJECTIVES:
+        return behaviour_experiment(
+            task.choice.name, task.entry, model.choice.name, model.entry, given
+        )
+    if model.entry.arguments.keys() & {"bos", "dtype"}:
+        raise MasksweepError(
+            "a model's `bos` and `dtype` are for tasks with behaviours. Remove them."
+        )
+    method = METHODS[
+        validate(MaskSettings, given["masks"], f"masks, for the task {task.choice.name!r}").method
+    ]
     layers = [task.entry.defaults, model.entry.defaults, {"masks": method.defaults}]
     is_papers = task.builtin in _PAPERS_TASKS and model.builtin in _PAPERS_MODELS
     is_papers |= "penalty" in given["masks"]
@@ -147,6 +169,8 @@ def _resolve(
 
 
 def _checked_experiment(experiment: Experiment) -> Experiment:
+    if experiment.circuits:
+        return experiment
     model, name, base = experiment.model_entry, experiment.model, experiment.base
     if model.input == "image" and not model.takes_image_size(experiment.data.image_size):
         raise MasksweepError(

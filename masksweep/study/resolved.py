@@ -13,7 +13,7 @@ from masksweep.core.settings import (
 from masksweep.datasets.catalogue import TASKS, TaskEntry
 from masksweep.datasets.problems import Dataset, ProblemSet
 from masksweep.datasets.task import Split
-from masksweep.masks.settings import MaskSettings
+from masksweep.masks.settings import CircuitSettings, MaskSettings
 from masksweep.models.catalogue import MODELS, ModelEntry
 from masksweep.study.controls import Control
 
@@ -28,11 +28,12 @@ class Experiment(Section):
     own_task: TaskEntry | None = None
     own_model: ModelEntry | None = None
     precision: Precision = "float32"
-    subroutines: tuple[str, str]
+    subroutines: tuple[str, ...]
     data: DataSettings
     pretrain: PretrainSettings
     base: BaseSettings
     masks: MaskSettings
+    circuits: CircuitSettings | None = None  # in place of `masks`, where the task has behaviours
 
     @property
     def task_entry(self) -> TaskEntry:
@@ -41,6 +42,11 @@ class Experiment(Section):
     @property
     def model_entry(self) -> ModelEntry:
         return self.own_model or MODELS[self.builtin_model]
+
+    @property
+    def studies_one_network(self) -> bool:
+        """Whether the one base model is a given network as it stands."""
+        return self.model_entry.has_weights and not self.base.epochs and len(self.base.seeds) == 1
 
     def problem_set(self, dataset: Dataset, split: Split) -> ProblemSet:
         return ProblemSet(self.builtin_task or self.task, self.data, dataset, split, self.own_task)

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, ValidationError
 
 from masksweep.core.errors import MasksweepError
 from masksweep.core.settings import (
@@ -18,18 +18,30 @@ from masksweep.core.settings import (
     distinct,
 )
 from masksweep.datasets.own.spec import OwnTask
-from masksweep.masks.settings import MaskSettings
+from masksweep.masks.rankings import RANKINGS
+from masksweep.masks.settings import CircuitSettings, MaskSettings
 from masksweep.models.own import OwnModel
 from masksweep.study.controls import Control
 
 Name = Annotated[str, Field(min_length=1, max_length=100)]
 
 
+def _kind_of_masks(masks: Any) -> str:
+    given = masks if isinstance(masks, dict) else getattr(masks, "__dict__", {})
+    words = [word for key in ("method", "unit", "ablation") for word in as_list(given.get(key))]
+    is_theirs = any(word in (*RANKINGS, "head_and_mlp", "counterfactual", "mean") for word in words)
+    return "[circuits]" if is_theirs else "[masks]"
+
+
 class Overrides(Section):
     data: DataSettings = DataSettings()
     pretrain: PretrainSettings = PretrainSettings()
     base: BaseSettings = BaseSettings()
-    masks: MaskSettings = MaskSettings()
+    # Which of the two it must be depends on the task, and is checked once that is known.
+    masks: Annotated[
+        Annotated[MaskSettings, Tag("[masks]")] | Annotated[CircuitSettings, Tag("[circuits]")],
+        Discriminator(_kind_of_masks),
+    ] = MaskSettings()
 
 
 class Choice(Overrides):
@@ -56,6 +68,7 @@ class ModelChoice(OwnModel, Choice):
 
 
 C = TypeVar("C")
+S = TypeVar("S", bound=Section)
 Choices = Annotated[
     list[Annotated[C, BeforeValidator(lambda v: {"name": v} if isinstance(v, str) else v)]],
     Field(min_length=1, max_length=100),
@@ -74,9 +87,9 @@ class WrittenStudy(Overrides):
     resources: Resources = Resources()
 
 
-def validate(document: Any, origin: str) -> WrittenStudy:
+def validate(kind: type[S], document: Any, origin: str) -> S:
     try:
-        return WrittenStudy.model_validate(document)
+        return kind.model_validate(document)
     except ValidationError as failure:
         faults: dict[str, list[Mapping[str, Any]]] = {}
         for error in failure.errors():

@@ -25,7 +25,7 @@ from masksweep.sweep.method.request import SUPPOSED, Request
 from masksweep.sweep.ray.placement import NodeShape, Placement
 from masksweep.trainables.devices import describe, tf32
 from masksweep.trainables.trainer import EpochTrainer, Trainer
-from masksweep.trainables.trial import TRAINERS
+from masksweep.trainables.trial import TRAINERS, Trial
 from masksweep.trainables.workspace import Workspace, prepare_process
 
 # The steps that a base model is supposed to need, where it stops once it has converged.
@@ -93,8 +93,10 @@ def _time_steps(study: Study, scratch: Path, device: torch.device) -> Timing:
     plan, timing = Plan(study, inputs, {}), Timing()
     while request := plan.take():
         first = request.experiment.subroutines[0]
-        if (
-            request.step in ("pretrain", "base", "search")
+        if request.step == "intact":
+            Trial(request.work, workspace, study.resources).run()
+        elif (
+            request.step in ("pretrain", "base", "search", "ranking")
             and request.labels.get("subroutine", first) == first
         ):
             trainer = TRAINERS[type(request.work)](request.work, workspace)
@@ -124,6 +126,12 @@ def _time(trainer: Trainer, device: torch.device) -> tuple[float, int]:
 def _miniature(experiment: Experiment, device: torch.device) -> Experiment:
     """One batch of data, and one trial of each kind."""
     base, masks = experiment.base, experiment.masks
+    if circuits := experiment.circuits:
+        data = experiment.data.model_copy(update={"train": 8, "val": 4, "test": 4})
+        one = circuits.model_copy(update={"method": circuits.method[:1], "repeats": 1})
+        entry = experiment.task_entry
+        small = {"data": data, "circuits": one, "subroutines": entry.subroutines[:1]}
+        return experiment.model_copy(update=small)
     is_slow = device.type == "cpu" and experiment.model_entry.trial_gb > _LARGE_MODEL_GB
     for_base, for_masks = (
         _LARGE_MODEL_BATCH if is_slow else _least(size)

@@ -10,6 +10,7 @@ from masksweep.core.work import (
     RandomMaskWork,
     RandomNetworkWork,
 )
+from masksweep.masks.ablation import keep
 from masksweep.masks.methods import code_of
 from masksweep.masks.overlap import overlaps
 from masksweep.masks.random_masks import random_mask
@@ -78,11 +79,32 @@ class Evaluation(Trainer):
     workspace: Workspace
 
     def finish(self) -> Findings:
-        work, accuracy = self.work, look_up("objective", self.work.objective, OBJECTIVES).accuracy
+        work, objective = self.work, look_up("objective", self.work.objective, OBJECTIVES)
         network = self.workspace.network(work.weights, work.sparse_mask)
         feeds = self.workspace.frozen_feeds(list(work.measure.values()), work.start)
-        weights = network.ablated(network.read_mask(work.mask), work.ablation)
-        return Findings({n: accuracy(feeds[d].embed_all(weights)) for n, d in work.measure.items()})
+        mask = network.read_mask(work.mask)
+        edits = {
+            "intact": {},
+            "keep": keep(network.weights, mask),
+            "remove": network.ablated(mask, work.ablation),
+        }
+        if not work.interventions:
+            return Findings(
+                {
+                    n: objective.accuracy(feeds[d].embed_all(edits["remove"]))
+                    for n, d in work.measure.items()
+                }
+            )
+        rows = [
+            {
+                "intervention": name,
+                "on": int(number),
+                "values": objective.credits(feeds[digest].embed_all(edits[name])).tolist(),
+            }
+            for name in work.interventions
+            for number, digest in work.measure.items()
+        ]
+        return Findings(tensors=rows)
 
 
 @dataclass

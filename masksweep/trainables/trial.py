@@ -17,6 +17,7 @@ from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
 from masksweep.trainables import controls, damage
 from masksweep.trainables.base import base_trainer
+from masksweep.trainables.behaviours import measuring, ranking
 from masksweep.trainables.devices import tf32
 from masksweep.trainables.mask import MaskTrainer
 from masksweep.trainables.simclr import SimclrTrainer
@@ -35,6 +36,12 @@ TRAINERS: dict[type[Work], Callable[[Any, Workspace], Trainer]] = {
     works.RandomDamageWork: damage.RandomDamage,
     works.EvaluationWork: controls.Evaluation,
     works.OverlapWork: controls.Overlap,
+    works.IntactWork: ranking.Intact,
+    works.RankingWork: ranking.RankingTrainer,
+    works.SizesWork: measuring.Sizes,
+    works.InterventionWork: measuring.Interventions,
+    works.FaithfulnessWork: measuring.Faithfulness,
+    works.UnitsWork: measuring.Units,
 }
 
 

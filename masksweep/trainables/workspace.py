@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import socket
+from typing import Any
 
 import numpy as np
 import torch
@@ -45,6 +46,7 @@ class Workspace:
         host = f"{socket.gethostname()} {node}".strip()
         self.device = torch.device(device)
         self.description = {"host": host, **describe(self.device), "libraries": versions()}
+        self.held: dict[Any, Any] = {}  # what other kinds of trial keep, until the next release
         self._network: FrozenNetwork | None = None
         self._feeds: dict[tuple[str, int], Feed] = {}
 
@@ -56,7 +58,7 @@ class Workspace:
         return self._network
 
     def release(self) -> None:
-        self._network, self._feeds = None, {}
+        self._network, self._feeds, self.held = None, {}, {}
 
     def frozen_feeds(self, digests: list[str], start: int) -> dict[str, Feed]:
         """Feeds for the latest network, with its frozen stages run. The least recent ones go."""

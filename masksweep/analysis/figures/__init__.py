@@ -4,6 +4,7 @@
 take `task` and `model` where the results hold several.
 """
 
+from masksweep.analysis.figures.circuits import dissociation, faithfulness, unit_map
 from masksweep.analysis.figures.final_runs import accuracies, deltas
 from masksweep.analysis.figures.fragility import damage
 from masksweep.analysis.figures.heat_map import grid
@@ -17,7 +18,9 @@ __all__ = [
     "compute",
     "damage",
     "deltas",
+    "dissociation",
     "effects",
+    "faithfulness",
     "grid",
     "layers",
     "learning_curves",
@@ -25,4 +28,5 @@ __all__ = [
     "pretraining",
     "scores",
     "sparsity",
+    "unit_map",
 ]

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from masksweep.analysis import tables
+from masksweep.analysis import behaviours, tables
 from masksweep.analysis.selection import numbers
 from masksweep.analysis.wording import listed
 from masksweep.core.errors import MasksweepError
@@ -86,6 +86,8 @@ class Experiment:
 
     def __init__(self, results: Results, task: str | None, model: str | None) -> None:
         known = tables.experiments(results)
+        for each_task, each_model, name in behaviours.questions(results):
+            known.setdefault((each_task, each_model), []).append(name)
         matches = [key for key in known if task in (None, key[0]) and model in (None, key[1])]
         if len(matches) != 1:
             raise MasksweepError(

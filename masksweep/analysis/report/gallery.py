@@ -30,6 +30,9 @@ OF_EXPERIMENT = {
     figures.sparsity: ("Accuracy against sparsity", "candidates"),
     figures.layers: ("Kept weights by layer", "layers"),
     figures.overlap: ("Overlap of masks", "overlap"),
+    figures.dissociation: ("What is retained", "circuits"),
+    figures.unit_map: ("Where the subnetworks lie", "units"),
+    figures.faithfulness: ("Faithfulness against size", "faithfulness"),
 }
 _OWN_FILE = re.compile(rf"({'|'.join(figures.__all__)})(--[a-z0-9_-]+)?\.(pdf|png)")
 
@@ -76,6 +79,7 @@ class Gallery:
             # Optuna's points fill no grid.
             figures.grid: not any(isinstance(axis, Range) for axis in searched),
             figures.scores: bool(searched),
+            figures.dissociation: bool(len(own.dissociation)),
             figures.sparsity: own.candidates.score.notna().any(),
             figures.learning_curves: own.epochs.id.isin(trained).any(),
         }

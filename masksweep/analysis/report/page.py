@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from masksweep.analysis import figures, paper, rule, settings, tables, verdict, wording
+from masksweep.analysis import behaviours, figures, paper, rule, settings, tables, verdict, wording
 from masksweep.analysis.advice import KINDS
 from masksweep.analysis.combining import pool_tasks
 from masksweep.analysis.cost import PHASES, compute_spent
@@ -27,6 +27,9 @@ _STYLE_OF_VERDICT = {
     rule.SPECIALISED: "specialised",
     rule.NOT_SELECTIVE: "contrary",
     rule.REVERSED: "contrary",
+    behaviours.LOCALISED: "modular",
+    behaviours.NOT_LOCALISED: "none",
+    behaviours.TOO_FEW: "open",
     rule.TOO_FEW: "open",
     rule.NO_EVIDENCE: "none",
     rule.NOT_TESTED: "none",
@@ -47,6 +50,7 @@ def write_report(results: Results, out: Folder, all_figures: bool = False) -> st
     compared, spent = compare_pretraining(results), compute_spent(results)
     experiments = list(tables.experiments(results))
     started = _started(results, experiments)
+    started += dict.fromkeys(zip(results.circuits.task, results.circuits.model, strict=True))
 
     gallery = Gallery(out)
     pictures = {
@@ -64,6 +68,7 @@ def write_report(results: Results, out: Folder, all_figures: bool = False) -> st
 
     page = _template().render(
         results=results,
+        has_masks=bool(experiments),
         finished=tables.is_finished(results),
         answers=list(_with_flag_counts(answers, findings)),
         pooled_answers=list(_with_flag_counts(pooled_answers, findings.iloc[:0])),

@@ -1,11 +1,13 @@
 """The keys with which a study file gives a task of its own."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from masksweep.core.settings import Section, Text, is_relative
+from masksweep.datasets.behaviours import reading
+from masksweep.datasets.behaviours.spec import Behaviour
 from masksweep.datasets.catalogue import TaskEntry
 
 RuleValue = bool | int | float | str
@@ -15,6 +17,7 @@ _KEYS = {
     "file": ({"input", "subroutines"}, {"group", "split"}),
     "problems": ({"subroutines"}, set[str]()),
     "python": (set[str](), set[str]()),
+    "behaviours": (set[str](), set[str]()),
 }
 _COLUMNS = "two columns with the value that follows the rule, as {sentiment: positive, tense: past}"
 _NAMES = "two names, as [subject, verb]"
@@ -28,6 +31,10 @@ class OwnTask(Section):
     subroutines: dict[str, RuleValue] | list[str] | None = None
     problems: Text | None = None
     python: Text | None = None
+    behaviours: (
+        Annotated[dict[Text, Behaviour], Field(min_length=1, max_length=reading.MAX_BEHAVIOURS)]
+        | None
+    ) = None
 
     @field_validator("subroutines", mode="before")
     @classmethod
@@ -52,7 +59,9 @@ class OwnTask(Section):
             return self
         sources = given & set(_KEYS)
         if len(sources) != 1:
-            raise ValueError("should have exactly one of the keys `file`, `problems` and `python`")
+            raise ValueError(
+                "should have exactly one of `file`, `problems`, `python` and `behaviours`"
+            )
         [source] = sources
         needed, optional = _KEYS[source]
         if missing := needed - given:
@@ -83,12 +92,16 @@ class OwnTask(Section):
         """Read and check the task. `root` is the study file's folder."""
         from masksweep.datasets.own import entries
 
+        if self.behaviours:
+            return reading.describe(self.behaviours, root)
         return entries.describe(self._own_keys(), root)
 
     def shipped_files(self, root: Path) -> list[Path]:
         """Those that a job must bring. What is named by an absolute path, it reads in place."""
         from masksweep.datasets.own import entries
 
+        if self.behaviours:
+            return [f for each in self.behaviours.values() for f in reading.files_of(each, root)]
         if not is_relative(self.file or self.problems):
             return []
         return entries.read(self._own_keys(), root).files if self.is_own else []

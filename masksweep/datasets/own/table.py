@@ -14,7 +14,7 @@ from masksweep.core.identity import fingerprint
 from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import Input
 from masksweep.datasets.own import splitting
-from masksweep.datasets.own.items import folded, quote, text_fault
+from masksweep.datasets.own.items import folded, identity, quote, text_fault
 from masksweep.datasets.own.labels import Column, canonical
 from masksweep.datasets.own.pictures import ENDINGS, Look, Picture
 from masksweep.datasets.own.rows import read_rows
@@ -63,7 +63,7 @@ class Table:
         self._given: np.ndarray | None = None
         if spec.split:
             given = splitting.given_splits(columns[-1].values, self._where)
-            units = [self._units[numbers[identity]] for identity in identities]
+            units = [self._units[numbers[each]] for each in identities]
             self._given = splitting.splits_of_units(units, given, self._where)[self._units]
         if groups or spec.split:
             self._splits(seed=0)
@@ -87,11 +87,8 @@ class Table:
             for place, split in enumerate(splitting.SHARES)
             for cell in set(self._cells)
         }
-        units = np.array(self._units)
-        groups = {split: len(set(units[splits == n])) for n, split in enumerate(splitting.SHARES)}
-        return TableTask(
-            pools, _item_loader(self, data.image_size), groups if self._spec.group else {}
-        )
+        groups = self._units if self._spec.group else None
+        return TableTask(pools, _item_loader(self, data.image_size), groups)
 
     def item(self, number: int, side: int) -> Item:
         item = self._items[number]
@@ -141,8 +138,8 @@ class Table:
 
     def _one_row_each(self, identities: list[str], cells: list[int]) -> list[int]:
         kept: dict[str, int] = {}
-        for row, identity in enumerate(identities):
-            other = kept.setdefault(identity, row)
+        for row, name in enumerate(identities):
+            other = kept.setdefault(name, row)
             if cells[other] != cells[row]:
                 labels = next(c for c in self._labels if c.values[other] != c.values[row])
                 raise MasksweepError(
@@ -151,8 +148,8 @@ class Table:
                     f"{labels.written(other)}. Mend one, or remove both."
                 )
             if self._texts[row] < self._texts[other]:
-                kept[identity] = row
-        return [kept[identity] for identity in sorted(kept)]
+                kept[name] = row
+        return [kept[name] for name in sorted(kept)]
 
     def _check_cells(self, kept: list[int]) -> None:
         counts = Counter(self._cells)
@@ -217,10 +214,15 @@ class TableTask:
         self,
         pools: dict[tuple[Split, Cell], np.ndarray],
         item: Callable[[int], Item],
-        groups: dict[Split, int],
+        groups: list[int] | None,
     ) -> None:
         self.pools, self._item, self.groups = pools, item, groups
         self.cells = [cell for cell in CELLS if ("train", cell) in pools]
+
+    def groups_of_items(self, split: Split) -> dict[str, int]:
+        """The number of each item's group, by the item's identity."""
+        numbers = np.concatenate([self.pools[split, cell] for cell in self.cells]).tolist()
+        return {identity(self._item(n)): self.groups[n] for n in numbers} if self.groups else {}
 
     def draw(self, cells: Sequence[Cell], split: Split, rng: np.random.Generator) -> list[Item]:
         drawn: list[int] = []

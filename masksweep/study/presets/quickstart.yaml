@@ -10,7 +10,7 @@ models: [bert_tiny_pretrained]
 #  gate: 0.9                # a base model under this validation accuracy goes no further
 #masks:
 #  keep: [0.2, 0.05, 0.0125, 0.003, 0.0002]   # a candidate for each share of the weights
-#  refinements: 1           # then one on either side of the best
+#  refinements: 2           # then up to this many rounds on either side of the best
 #  steps: 80
 #  gate: 0.9                # a candidate under this on its mask task is never selected
 #  repeats: 2               # final runs of each winner, on test data

@@ -121,8 +121,7 @@ class Ledger:
 
     def publish(self, state: Literal["running", "finished", "stopped"]) -> None:
         if self._published_after != self.trained:
-            checks = [row for each in self.study.experiments for row in self._inputs.checks(each)]
-            for name, table in build_tables(self.plan.requests, checks).items():
+            for name, table in build_tables(self.plan.requests, self.study, self._inputs).items():
                 self.folder.write_table(name, table)
             self._forecast = Forecast.of(self.study, self._inputs, self.plan.records)
             self._done_since_forecast, self._published_after = [], self.trained

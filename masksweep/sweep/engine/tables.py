@@ -7,21 +7,26 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from masksweep.analysis.resampling import dissociation
 from masksweep.analysis.statistics import estimate_effects
 from masksweep.store.records import epochs_in
 from masksweep.store.schemas import SCHEMAS
+from masksweep.study.resolved import Study
+from masksweep.sweep.engine.behaviour_tables import behaviour_rows
+from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.steps import STEPS
 
 _BY_SUBROUTINE = {"overlap": "overlap", "damage_curve": "damage"}  # steps whose records hold rows
 # Rows are sorted, so that a table does not depend on which trial ended first.
 _ORDER = (
-    "task model base_model stage subroutine control repeat mask_start lr mask_init penalty keep "
-    "batch_size comparison position share check id"
+    "task model base_model stage subroutine control method repeat mask_start lr "
+    "mask_init penalty keep "
+    "batch_size comparison position order share check measured_on intervention id"
 ).split()
 
 
-def build_tables(requests: Iterable[Request], checks: list[dict[str, Any]]) -> dict[str, pa.Table]:
+def build_tables(requests: Iterable[Request], study: Study, inputs: Inputs) -> dict[str, pa.Table]:
     # Both subroutines may ask for one damage curve.
     distinct = {(r.label, r.work.id): r for r in requests if r.record}
     answered = [(request, request.row()) for request in distinct.values()]
@@ -31,7 +36,10 @@ def build_tables(requests: Iterable[Request], checks: list[dict[str, Any]]) -> d
         if name
     }
     rows["pretraining"] = list({(r["id"], r["model"]): r for r in rows["pretraining"]}.values())
-    rows |= {"layers": [], "overlap": [], "damage": [], "checks": checks}
+    rows |= {"layers": [], "overlap": [], "damage": [], "checks": []}
+    for experiment in study.experiments:
+        rows["checks"] += inputs.checks(experiment)
+    rows |= behaviour_rows(list(distinct.values()), inputs)
     for request, row in answered:
         assert request.record is not None
         if STEPS[request.step].table == "runs" or (request.step == "sparsify" and request.selected):
@@ -42,7 +50,9 @@ def build_tables(requests: Iterable[Request], checks: list[dict[str, Any]]) -> d
                 {**row, **tensor, "subroutine": names.get(tensor["side"])}
                 for tensor in request.record.tensors
             ]
-    tables = {name: _sorted_table(name, content) for name, content in rows.items()}
+    tables = {name: _sorted_table(name, rows.get(name, [])) for name in SCHEMAS}
+    retained = dissociation(tables["measurements"].to_pandas())
+    tables["dissociation"] = _sorted_table("dissociation", retained)
     tables["epochs"] = _epochs([request for request, _ in answered])
     effects = estimate_effects(tables["runs"].to_pandas())
     tables["effects"] = pa.Table.from_pandas(effects, SCHEMAS["effects"], preserve_index=False)

@@ -12,7 +12,7 @@ _FORWARD_SHARE = 1 / 3  # of a training step
 def size(request: Request, epochs: float | None = None) -> float:
     """A trial's cost, in problems trained on. Those that are only evaluated count for less."""
     data, work = request.experiment.data, request.work
-    validated = data.val
+    validated = 0 if request.experiment.circuits else data.val
     if isinstance(work, MaskWork):
         validated = 2 * (min(data.val, MaskWork.GLANCE) if work.keep else data.val)
     per_epoch = request.train_problems + _FORWARD_SHARE * validated

@@ -18,6 +18,7 @@ from masksweep.store.format_1 import as_hashed
 from masksweep.store.problem_files import ProblemFile, write_problems
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Experiment
+from masksweep.sweep.method.behaviour_inputs import ExampleSource, StockSource
 
 _INDEX = "inputs.json"
 _PREPARATION = 2
@@ -54,6 +55,9 @@ def source_of(experiment: Experiment, seed: int = 0) -> ModelSource:
     return ModelSource(experiment.model, entry, experiment.problem_set("base", "train"), checkpoint)
 
 
+Recipe = ProblemSet | ModelSource | StockSource | ExampleSource
+
+
 def _checked(recipe: ProblemSet) -> str:
     return fingerprint("checks", checks.VERSION, recipe.key)
 
@@ -67,10 +71,10 @@ class Inputs:
             for key, note in index.items()
             if intact is None or note.get("digest") in intact or "digest" not in note
         }
-        self.asked: dict[str, ProblemSet | ModelSource] = {}
+        self.asked: dict[str, Recipe] = {}
         self._uses: dict[tuple[str, str], ModelSource] = {}
 
-    def digest(self, recipe: ProblemSet | ModelSource) -> str:
+    def digest(self, recipe: Recipe) -> str:
         """Until the recipe is prepared, a stand-in that no finished work can match."""
         key = recipe.key
         if key not in self.asked and isinstance(recipe, ModelSource) and self._has_changed(recipe):
@@ -91,7 +95,17 @@ class Inputs:
     def commits(self) -> dict[str, str]:
         """The commit of each hub model."""
         found = {use.name: self._prepared[use.key].get("commit") for use in self._uses.values()}
+        stock = (recipe for recipe in self.asked.values() if isinstance(recipe, StockSource))
+        found |= {each.experiment.model: self._prepared[each.key]["commit"] for each in stock}
         return {name: commit for name, commit in found.items() if commit}
+
+    def note(self, key: str) -> dict[str, Any]:
+        """What was found on preparing a recipe, or nothing before that."""
+        return self._prepared.get(key, {})
+
+    def groups(self, recipe: ProblemSet) -> list[list[int]]:
+        """For each problem of a test partition, the groups of its items."""
+        return self.note(_checked(recipe)).get("groups", [])
 
     def entry(self, recipe: ModelSource) -> ModelEntry:
         """With its stages and sizes, which for a user's model are known once it is prepared."""
@@ -99,24 +113,33 @@ class Inputs:
 
     def checks(self, experiment: Experiment) -> Iterator[dict[str, Any]]:
         """Its rows of the `checks` table."""
-        for subroutine in subroutines_of(experiment.subroutines):
+        for subroutine in [] if experiment.circuits else subroutines_of(experiment.subroutines):
             place = {
                 "task": experiment.task,
                 "model": experiment.model,
                 "subroutine": subroutine.name,
             }
-            if found := self._prepared.get(
-                _checked(experiment.problem_set(subroutine.target, "test"))
-            ):
-                yield from (place | row for row in checks.findings(found, subroutine.name))
+            own, other = (
+                self.note(_checked(experiment.problem_set(d, "test")))
+                for d in (subroutine.target, subroutine.other)
+            )
+            if own and other:
+                yield from (place | row for row in checks.findings(own, other, subroutine.name))
 
     def prepare(self, folder: RunFolder, say: Callable[[str], None]) -> None:
         """Build whatever has been asked for. Models go first, because a download can fail."""
         missing = [recipe for key, recipe in self.asked.items() if key not in self._prepared]
-        for recipe in sorted(missing, key=lambda recipe: isinstance(recipe, ProblemSet)):
+        for recipe in sorted(
+            missing, key=lambda recipe: isinstance(recipe, ProblemSet | ExampleSource)
+        ):
             if isinstance(recipe, ModelSource):
                 say(f"Preparing the model {recipe.name}")
                 self._note(folder, recipe.key, self._write_model(folder, recipe, say))
+            elif isinstance(recipe, StockSource):
+                say(f"Preparing the model {recipe.experiment.model}")
+                self._note(folder, recipe.key, recipe.prepare(folder))
+            elif isinstance(recipe, ExampleSource):
+                self._note(folder, recipe.key, recipe.prepare(folder, self.digest(recipe.model)))
             else:
                 self._problems(folder, recipe, say)
         for recipe in self.asked.values():

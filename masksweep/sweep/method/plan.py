@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from masksweep.store.records import Record
 from masksweep.study.resolved import Study
+from masksweep.sweep.method.behaviours import BehaviourProtocol
 from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.protocol import Branch, Protocol
 from masksweep.sweep.method.request import SUPPOSED, Request
@@ -28,7 +29,8 @@ class Plan:
         self._kinds: set[tuple] = set()
         self._order = itertools.count()
         for experiment in study.experiments:
-            self._advance(Protocol(experiment, study.controls, inputs, self._advance).run())
+            protocol = BehaviourProtocol if experiment.circuits else Protocol
+            self._advance(protocol(experiment, study.controls, inputs, self._advance).run())
 
     @property
     def complete(self) -> bool:

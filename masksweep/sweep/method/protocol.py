@@ -36,6 +36,7 @@ from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.search import Settings, search, sizes_beside
 
 Branch = Generator[list[Request], None, None]
+_GOOD_ENOUGH = 0.7  # a score so near its ceiling that no other size could do much better
 _CONVERGED = 0.9  # a lower gate does not make a plateau convergence
 
 
@@ -203,6 +204,25 @@ class Protocol:
                     "evaluation", self.experiment, evaluation, request.labels
                 )
         yield [request.evaluation for request in requests if request.evaluation]
+        if self.experiment.studies_one_network:
+            yield [
+                self._problem_scores(r)
+                for r in requests
+                if r.finished and r.labels.get("control", "random") != "random"
+            ]
+
+    def _problem_scores(self, run: Request) -> Request:
+        """One network's intervals come from resampling problems, so each one's score is needed."""
+        work = EvaluationWork(
+            **_shared(run.work, "weights", "objective", "sparse_mask", "start"),
+            mask=run.work.id,
+            ablation=self.experiment.masks.ablation,
+            measure={
+                str(each.number): self._data(each.target, "test") for each in self.subroutines
+            },
+            interventions=("intact", "keep", "remove") if run.step == "repeat" else ("remove",),
+        )
+        return Request("problem_scores", self.experiment, work, run.labels)
 
     def _search(
         self, starts: list[str], make: Callable[[Settings], Request], *purpose: object
@@ -216,7 +236,9 @@ class Protocol:
             self._measured,
         )
         for round in range(1, masks.refinements + 1):
-            best = _winner(tried) if tried[0].step == "search" else None
+            best = _winner(tried)
+            if best and (best.step == "sparsify" or best.objective >= _GOOD_ENOUGH):
+                break
             yield from self._measured(more := list(map(make, sizes_beside(tried, best, round))))
             tried += more
         return tried

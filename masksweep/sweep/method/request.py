@@ -21,7 +21,12 @@ _SHORT = {"base_model": "seed", "mask_init": "init", "mask_start": "start", "bat
 SUPPOSED = Record(
     "finished",
     metrics={"val_loss": -1, "val_acc": 2, "subroutine_acc": 1, "kept_weights": 1}
-    | {"abl_target_acc": 0, "abl_other_acc": 1, "zero/abl_target_acc": 0, "zero/abl_other_acc": 1},
+    | {
+        "abl_target_acc": 0,
+        "abl_other_acc": 0.9,
+        "zero/abl_target_acc": 0,
+        "zero/abl_other_acc": 0.9,
+    },
 )
 
 
@@ -37,6 +42,8 @@ class Request:
     selected: bool = False
     matched_run: "Request | None" = None  # the repeat that a random mask matches
     evaluation: "Request | None" = None  # of an ablation that its own record lacks
+    chosen_share: float | None = None  # of a ranking's sizes
+    measured_on: list[str] = field(default_factory=list)  # the subroutines that its record numbers
 
     @property
     def pruning_gate(self) -> float | None:
@@ -155,8 +162,7 @@ class Request:
             "task": experiment.task,
             "model": experiment.model,
             "stage": self.step,
-            "subroutine_a": experiment.subroutines[0],
-            "subroutine_b": experiment.subroutines[1],
+            **dict(zip(("subroutine_a", "subroutine_b"), experiment.subroutines, strict=False)),
             **self.labels,
             "method": experiment.masks.method,
             "unit": experiment.masks.unit,

@@ -47,4 +47,12 @@ STEPS = {
     "random_damage": _DRAWN_MASK,
     "evaluation": Step(final_problems=lambda d: 2 * d.partition_val),
     "overlap": Step(),
+    "problem_scores": Step(final_problems=lambda d: 6 * d.partition_test),
+    # The rest are those of a task with behaviours. A gradient takes only twice an evaluation.
+    "intact": Step(gate=_BASE_GATE, final_problems=lambda d: 6 * (d.train + d.val + d.test)),
+    "ranking": Step(),
+    "sizes": Step(final_problems=lambda d: 16 * d.val),
+    "intervention": Step(final_problems=lambda d: 18 * d.test + 10 * d.val),
+    "faithfulness": Step(final_problems=lambda d: 36 * d.test),
+    "units": Step(),
 }

@@ -87,6 +87,8 @@ class Placement:
     def per_trial(self, experiment: Experiment, work: Work | None = None) -> Share:
         threads, gpus = self._resources.cpus_per_trial, self._resources.gpus_per_trial
         needed_gb = experiment.model_entry.trial_gb
+        if experiment.circuits and experiment.circuits.unit != "weight":
+            needed_gb /= 2  # it holds no gradients or moments for the weights
         if experiment.data.image_size < 128 and needed_gb > 2:
             needed_gb = max(2, needed_gb * (experiment.data.image_size / 128) ** 2)
         if gpus == "auto":

@@ -1,0 +1,1 @@
+"""The trials that study a pretrained model as it stands."""
