@@ -34,7 +34,7 @@ BENCHMARKS = {
     "resnet50": {"batch": 64, "steps": 5},
 }
 SMALL_BENCHMARKS = {"bert_tiny": {"batch": 4, "steps": 1, "epochs": 2}}
-TESTS = ["tests/models", "tests/trainables"]
+TESTS = ["tests/models", "tests/trainables", "tests/masks", "tests/behaviours"]
 CLOSING_SECONDS = 15  # kept back, for the cell to stop and for the findings
 
 

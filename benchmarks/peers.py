@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from masksweep.models.images import scale
+from masksweep.models.staged import Staged
 from masksweep.objectives import odd_one_out
 from masksweep.store.records import History
 from masksweep.trainables.augment import augment
@@ -44,23 +45,26 @@ class Stock(nn.Module):
 
     def forward(self, problems: np.ndarray) -> Tensor:
         batch = self.items.take(self.index[problems].ravel())
+        padded = batch.padded()
+        if isinstance(self.encoder, Staged):
+            return self.encoder.call(padded.values, padded.attention_mask).unflatten(0, (-1, 4))
         if batch.lengths is None:
             return self.embed_images(batch.values).unflatten(0, (-1, 4))
-        padded = batch.padded()
         more = self.padded_to - batch.lengths.max() if self.padded_to else 0
-        tokens, attention_mask = (
+        tokens, mask = (
             functional.pad(part, (0, more)) for part in (padded.values, padded.attention_mask)
         )
-        states = self.encoder.network(
-            input_ids=tokens, attention_mask=attention_mask
-        ).last_hidden_state
-        return states[:, 0].unflatten(0, (-1, 4))
+        return self.encoder.network(tokens, mask).last_hidden_state[:, 0].unflatten(0, (-1, 4))
 
     def embed_images(self, images: Tensor) -> Tensor:
         return self.encoder.head(self.encoder.network(scale(images).contiguous()))
 
 
 def neurosurgeon(bench: Bench, work: Any, job: str, padded_to: int | None = None) -> History:
+    return train_circuit(bench, work, padded_to)[1]
+
+
+def train_circuit(bench: Any, work: Any, padded_to: int | None = None) -> tuple[Any, History]:
     from NeuroSurgeon.Models.circuit_model import CircuitModel
     from NeuroSurgeon.Models.model_configs import CircuitConfig
 
@@ -85,12 +89,15 @@ def neurosurgeon(bench: Bench, work: Any, job: str, padded_to: int | None = None
     for module in circuit.modules():  # the method uses no dropout
         if isinstance(module, nn.Dropout):
             module.p = 0
+        module.training &= "Attention" not in type(module).__name__
     optimizer = torch.optim.Adam([p for p in circuit.parameters() if p.requires_grad], work.lr)
 
     def run_epoch(epoch: int) -> Tensor:
         circuit.temperature = work.final_temperature ** ((epoch + 1) / work.epochs)
         losses = []
-        for batch in shuffled_batches(len(stock.index), work.batch_size, _rng(work, epoch)):
+        for batch in shuffled_batches(
+            len(stock.index), work.batch_size, _rng(work, epoch), work.steps_per_epoch
+        ):
             with autocast(stock.device, work.precision):
                 embeddings = circuit.wrapped_model(batch)
             loss = odd_one_out.loss(embeddings.float())
@@ -99,7 +106,7 @@ def neurosurgeon(bench: Bench, work: Any, job: str, padded_to: int | None = None
         return torch.stack(losses).mean()
 
     with tf32(True):
-        return timed(work.epochs, run_epoch)
+        return circuit, timed(work.epochs, run_epoch)
 
 
 def plain_mask(bench: Bench, work: Any, job: str) -> History:

@@ -4,6 +4,7 @@ python -m benchmarks.pruning record runs/curves   # about half an hour on two co
 python -m benchmarks.pruning judge
 """
 
+import math
 from pathlib import Path
 
 import pandas as pd
@@ -35,27 +36,58 @@ STUDIES = {
     "subject-verb, 10 epochs": ("auto", {}),
     "anaphora, 10 epochs": ("auto", {"tasks": "anaphora_singular"}),
     "subject-verb, 90 epochs": (
-        "quickstart",
-        WIDE | {"masks.trials": 8, "masks.epochs": 90, "data.mask_train": 128},
+        "auto",
+        WIDE
+        | {
+            "masks.start": ["all", "last"],
+            "masks.trials": 8,
+            "masks.epochs": 90,
+            "data.mask_train": 128,
+        },
     ),
     "vision, 8 epochs": ("quickstart-vision", VISION | {"masks.trials": 8}),
     "vision, 40 epochs": (
         "quickstart-vision",
         VISION | {"masks.trials": 4, "masks.epochs": 40, "data.mask_train": 256},
     ),
+    # The rule was not designed on any of these.
+    "anaphora, slow starters": (
+        "auto",
+        {
+            "tasks": "anaphora_plural",
+            "base.seeds": [20, 22],
+            "data.mask_train": 160,
+            "masks.trials": 16,
+        }
+        | {
+            "masks.lr": {"low": 1e-3, "high": 2e-2, "log": True},
+            "masks.init": {"low": 0.02, "high": 0.2},
+        },
+    ),
+    "anaphora, steered": (
+        "quickstart",
+        {"tasks": "anaphora_singular", "base.seeds": [20, 22], "masks.trials": 16}
+        | {"masks.keep": {"low": 3e-5, "high": 0.5, "log": True}},
+    ),
 }
+# Of the studies with a fixed penalty, whose scores need time to reach zero.
+STEPS_PER_EPOCH = dict(zip(STUDIES, [20, 20, 4, 40, 8, 5], strict=False))
 
 app = typer.Typer(add_completion=False)
 
 
 @app.command()
-def record(out: Path) -> None:
-    parts = []
-    for name, (preset, overrides) in STUDIES.items():
-        results = masksweep.run(preset, out, overrides=UNPRUNED | overrides, report=False)
+def record(out: Path, only: list[str] | None = None, address: str | None = None) -> None:
+    """Record these studies anew, or all of them."""
+    parts = [pd.read_parquet(CURVES).query("study not in @only")] if only else []
+    for name in only or STUDIES:
+        preset, overrides = STUDIES[name]
+        results = masksweep.run(
+            preset, out, overrides=UNPRUNED | overrides, address=address, report=False
+        )
         history = results.epochs.groupby("id")[BY_EPOCH].agg(list).add_prefix("by_epoch_")
         parts.append(results.candidates.join(history, on="id").assign(study=name))
-        curves = pd.concat(parts).drop(columns="seconds")
+        curves = pd.concat(parts, ignore_index=True).drop(columns="seconds")
         curves.to_parquet(CURVES, index=False, compression="zstd")
 
 
@@ -64,10 +96,12 @@ def replay(curves: pd.DataFrame, gate: float = GATE) -> pd.DataFrame:
 
     def saved(curve: pd.Series) -> int:
         whole = {column: list(curve[f"by_epoch_{column}"]) for column in BY_EPOCH}
+        whole["masked_weights"] = [curve.get("masked_weights", math.inf)] * curve.epochs
+        steps = STEPS_PER_EPOCH.get(curve.get("study"))
+        crossing = abs(curve.mask_init) / curve.lr / steps if steps else 0
         for epoch in range(1, curve.epochs):
-            if reason_to_prune(
-                {c: values[:epoch] for c, values in whole.items()}, curve.epochs, gate
-            ):
+            so_far = {column: values[:epoch] for column, values in whole.items()}
+            if reason_to_prune(so_far, curve.epochs, gate, crossing):
                 return curve.epochs - epoch
         return 0
 

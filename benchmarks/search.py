@@ -1,6 +1,6 @@
-"""The preset `auto` beside random search at the same budget, and beside the tuned quickstart.
+"""Does the default search find what a tuned grid and Optuna do, and how much sooner?
 
-python -m benchmarks.search runs/search   # about 20 minutes on two cores
+python -m benchmarks.search runs/search --task anaphora_plural
 """
 
 from pathlib import Path
@@ -9,30 +9,36 @@ import typer
 
 import masksweep
 
-TASKS = ["subject_verb_singular", "anaphora_singular"]
+# The grid that was tuned to subject-verb agreement in BERT-Tiny.
+GRID = {
+    "masks.lr": [0.01, 0.003],
+    "masks.init": [0.05, 0],
+    "masks.start": ["all", "last"],
+    "masks.penalty": 2e-5,
+    "masks.trials": None,
+}
+SEARCHES = {"sizes": ("quickstart", {}), "auto": ("auto", {}), "tuned grid": ("auto", GRID)}
 
 
-def main(out: Path) -> None:
-    studies = [("tuned grid", "quickstart", {"tasks": TASKS[0]})] + [
-        (sampler, "auto", {"tasks": task, "masks.sampler": sampler})
-        for task in TASKS
-        for sampler in ("tpe", "random")
-    ]
-    for name, preset, overrides in studies:
+def main(
+    out: Path,
+    task: str = "subject_verb_singular",
+    seeds: list[int] | None = None,
+    address: str | None = None,
+) -> None:
+    for name, (preset, overrides) in SEARCHES.items():
+        shared = {"tasks": task, "controls": [], "base.seeds": seeds or [0, 1, 2]}
         results = masksweep.run(
-            preset, out / name, overrides=overrides | {"controls": []}, quiet=True, report=False
+            preset,
+            out / name,
+            overrides=shared | overrides,
+            address=address,
+            quiet=True,
+            report=False,
         )
-        candidates = results.candidates
-        print(
-            f"{overrides['tasks']}, {name}: winners score",
-            f"{candidates[candidates.selected].score.mean():.2f} on validation data;",
-            candidates.status.value_counts().to_dict(),
-        )
-        for row in results.effects.query("effect == 'ablation'").itertuples():
-            print(
-                f"  {row.subroutine}: delta_abl {row.estimate:.2f}",
-                f"[{row.ci_low:.2f}, {row.ci_high:.2f}] from {row.n_clusters} base models",
-            )
+        seconds = results.candidates.groupby(["base_model", "subroutine"]).seconds.sum().mean()
+        effects = results.runs.groupby("subroutine").delta_abl.mean().round(2).to_dict()
+        print(f"{name:11} {seconds:5.1f} s a search, delta_abl {effects}", flush=True)
 
 
 if __name__ == "__main__":

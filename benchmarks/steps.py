@@ -2,6 +2,7 @@
 
 pip install -e '.[dev,benchmarks]'
 python -m benchmarks.steps mask bert_small [--device cuda]
+python -m benchmarks.steps mask huggingface:roberta      # or torchvision:resnet50 --plain
 python -m benchmarks.steps base resnet50 --batch 8 --image-size 96
 
 Contenders run in turn, on the same weights, batches and threads, with
@@ -24,8 +25,7 @@ import numpy as np
 import torch
 import typer
 
-from benchmarks import peers
-from masksweep.models.catalogue import MODELS
+from benchmarks import peers, stock_models
 from masksweep.store.records import History
 from masksweep.trainables.workspace import prepare_process
 from tests.studies import Bench
@@ -79,12 +79,13 @@ def compare(
     plain: bool = False,
 ) -> dict[str, dict[str, Any]]:
     """Print and return each contender's seconds per step. `steps` are those of an epoch."""
-    is_text = MODELS[model].input == "text"
+    scratch = tempfile.TemporaryDirectory()
+    keys, is_text = stock_models.entry(model, Path(scratch.name, "model"), image_size)
     batch = batch or (64 if is_text else 16)
     schedule = {"batch_size": batch, "epochs": epochs}
     study = {
         "tasks": "subject_verb_singular" if is_text else "inside_contact",
-        "models": f"{model}_simclr" if job == "simclr" else model,
+        "models": f"{model}_simclr" if job == "simclr" else keys,
         "precision": precision,
         "data": {"train": batch * steps, "val": 1, "test": 1, "image_size": image_size},
         "pretrain": schedule,
@@ -110,8 +111,8 @@ def compare(
         if device == "cuda"
         else ProcessPoolExecutor(1, spawn, max_tasks_per_child=1)
     )
-    with tempfile.TemporaryDirectory() as scratch, pool:
-        arguments, first = (study, Path(scratch), job, device), None
+    with scratch, pool:
+        arguments, first = (study, Path(scratch.name), job, device), None
         pool.submit(contend, None, *arguments).result()
         for name, contender in contenders.items():
             histories, peak = pool.submit(contend, contender, *arguments).result()

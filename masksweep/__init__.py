@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING, Any
 from masksweep.core.errors import MasksweepError
 
 if TYPE_CHECKING:
+    from masksweep.analysis.results import Results, load
+    from masksweep.cli.planning import plan
     from masksweep.cli.running import run
     from masksweep.masks.masker import Masker
-    from masksweep.results import Results, load
+
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` and reading results stay quick.
 _MODULE_OF = {
     "Masker": "masks.masker",
-    "Results": "results",
-    "load": "results",
+    "Results": "analysis.results",
+    "load": "analysis.results",
+    "plan": "cli.planning",
     "run": "cli.running",
 }
 
-__all__ = ["Masker", "MasksweepError", "Results", "load", "run"]
+__all__ = ["Masker", "MasksweepError", "Results", "load", "plan", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -9,15 +9,19 @@ from masksweep.analysis.statistics import estimate_effects
 if TYPE_CHECKING:
     from masksweep.analysis.behaviours import mib_scores
     from masksweep.analysis.combining import load_many, pool_tasks
+    from masksweep.analysis.contrasting import contrast
+    from masksweep.analysis.exporting import verdict_table
     from masksweep.analysis.flagging import flags
     from masksweep.analysis.pretraining import compare_pretraining
     from masksweep.analysis.report.page import write_report
     from masksweep.analysis.tables import results_from_tables
     from masksweep.analysis.verdict import verdicts
 
-# Imported on first use: the store needs selection, and these need the store or matplotlib.
+# Imported on first use: planning needs only selection, and these are slow to import.
 _MODULE_OF = {
     "compare_pretraining": "pretraining",
+    "contrast": "contrasting",
+    "verdict_table": "exporting",
     "flags": "flagging",
     "mib_scores": "behaviours",
     "load_many": "combining",
@@ -30,6 +34,7 @@ _MODULE_OF = {
 __all__ = [
     "ablation_score",
     "compare_pretraining",
+    "contrast",
     "delta",
     "estimate_effects",
     "flags",
@@ -38,6 +43,7 @@ __all__ = [
     "pool_tasks",
     "results_from_tables",
     "select_configurations",
+    "verdict_table",
     "verdicts",
     "write_report",
 ]

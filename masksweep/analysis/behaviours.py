@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from masksweep.analysis import resampling, rule, tables
+from masksweep.analysis.results import Results
 from masksweep.analysis.rule import SIZEABLE, SPARED
 from masksweep.analysis.statistics import QUESTION
 from masksweep.analysis.tables import rows_where
 from masksweep.analysis.wording import counted, listed
 from masksweep.datasets.checks import FEW
-from masksweep.results import Results
 
 LOCALISED, NOT_LOCALISED = "localised", "not localised"
 ONE_MODEL = (

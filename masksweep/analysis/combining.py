@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from masksweep.analysis import paper, settings, tables
+from masksweep.analysis.results import Results, load
 from masksweep.analysis.statistics import measured_runs
 from masksweep.analysis.tables import BASE_MODEL, EXPERIMENT, rows_where
 from masksweep.core.errors import MasksweepError, suggestion
-from masksweep.results import Results, load
 from masksweep.store.progress import Progress
 from masksweep.store.schemas import SCHEMAS
 from masksweep.study.resolved import Experiment, Study
@@ -33,9 +33,9 @@ def load_many(folders: Source | Iterable[Source] | Mapping[str, Source]) -> Resu
     if isinstance(folders, Results | str | os.PathLike):
         folders = [folders]
     if isinstance(folders, Mapping):
-        parts = [_labelled(_opened(folder), name) for name, folder in folders.items()]
+        parts = [_labelled(opened(folder), name) for name, folder in folders.items()]
     else:
-        parts = [_opened(folder) for folder in folders]
+        parts = [opened(folder) for folder in folders]
     if not parts:
         raise MasksweepError("load_many needs at least one run folder.")
     names = [part.location or f"table {number}" for number, part in enumerate(parts)]
@@ -151,7 +151,7 @@ def _models_of_pool(
     return shared
 
 
-def _opened(folder: Source) -> Results:
+def opened(folder: Source) -> Results:
     return folder if isinstance(folder, Results) else load(folder)
 
 

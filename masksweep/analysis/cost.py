@@ -3,8 +3,8 @@
 import pandas as pd
 
 from masksweep.analysis import tables
+from masksweep.analysis.results import Results
 from masksweep.analysis.tables import EXPERIMENT, rows_where
-from masksweep.results import Results
 
 PHASES = ["pretraining", "base_models", "mask_search", "final_runs"]
 

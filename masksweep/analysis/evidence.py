@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from masksweep.analysis import tables
+from masksweep.analysis.results import Results
 from masksweep.analysis.rule import DAMAGE, SPARED, Evidence, Interval, t_interval
 from masksweep.analysis.selection import is_trivial, numbers
 from masksweep.analysis.statistics import MASK_CONTROLS, QUESTION, measured_runs
 from masksweep.objectives.odd_one_out import CHANCE
-from masksweep.results import Results
 from masksweep.study.controls import CONTROLS
 
 INTACT = ["intact_target", "intact_other"]

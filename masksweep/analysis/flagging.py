@@ -9,6 +9,7 @@ import pandas as pd
 from masksweep.analysis import settings, tables
 from masksweep.analysis.advice import KINDS, levers
 from masksweep.analysis.evidence import intact_accuracies
+from masksweep.analysis.results import Results
 from masksweep.analysis.rule import SIZEABLE
 from masksweep.analysis.selection import ROUNDING, SEARCH
 from masksweep.analysis.statistics import QUESTION, measured_runs
@@ -16,7 +17,6 @@ from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.analysis.wording import accuracy, base_models, counted, listed
 from masksweep.core.settings import Range
 from masksweep.objectives.odd_one_out import CHANCE
-from masksweep.results import Results
 
 LOPSIDED = 0.15  # a gap between a base model's two partition accuracies
 ENOUGH_BASE_MODELS = 3

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from masksweep.analysis import tables
+from masksweep.analysis.results import Results
 from masksweep.analysis.statistics import DELTAS, QUESTION, contrast, measured_runs
 from masksweep.core.errors import MasksweepError, suggestion
-from masksweep.results import Results
 from masksweep.store.schemas import SCHEMAS
 
 PRETRAINED_OF_SCRATCH = {

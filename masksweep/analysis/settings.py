@@ -3,12 +3,12 @@
 from typing import Any
 
 from masksweep.analysis import tables
+from masksweep.analysis.results import Results
 from masksweep.analysis.selection import AXES
 from masksweep.core.identity import fingerprint
 from masksweep.core.settings import Range
 from masksweep.masks.methods import METHODS
 from masksweep.masks.settings import COLUMN_OF_AXIS
-from masksweep.results import Results
 from masksweep.study.resolved import Experiment
 
 Axis = list[Any] | Range

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from masksweep.analysis.results import Results
 from masksweep.analysis.selection import (
     PAPER_GATE,
     SEARCH,
@@ -17,7 +18,6 @@ from masksweep.analysis.selection import (
 )
 from masksweep.analysis.statistics import QUESTION, estimate_effects
 from masksweep.core.errors import MasksweepError, suggestion
-from masksweep.results import Results
 from masksweep.store.schemas import FLAG, REAL, SCHEMAS, TEXT
 from masksweep.study.resolved import Experiment
 

@@ -9,12 +9,12 @@ import pandas as pd
 from masksweep.analysis import behaviours, evidence, resampling, rule, tables, wording
 from masksweep.analysis.advice import levers
 from masksweep.analysis.flagging import CAVEATS, flags
+from masksweep.analysis.results import Results
 from masksweep.analysis.rule import MODULAR, NO_EVIDENCE, NOT_TESTED, SIZEABLE, TOO_FEW
 from masksweep.analysis.selection import is_trivial
 from masksweep.analysis.statistics import DELTAS, QUESTION
 from masksweep.analysis.tables import EXPERIMENT, rows_where
 from masksweep.analysis.wording import counted, listed, signed
-from masksweep.results import Results
 from masksweep.study.controls import CONTROLS
 
 Question = tuple[str, str, str]

@@ -56,6 +56,12 @@ def base_models(seeds: Iterable[object]) -> str:
     return f"base model{'' if len(distinct) == 1 else 's'} {listed(distinct)}"
 
 
+def base_model_count(seeds: list[int]) -> str:
+    if len(seeds) > 1 or not seeds[0]:
+        return counted(len(seeds), "base model")
+    return f"1 base model ({seeds[0]} is its seed; for more, write a list such as [0, 1, 2])"
+
+
 def duration(seconds: float) -> str:
     unit, length = time_unit(seconds)
     return f"{seconds / length:,.{0 if length == 1 and seconds >= 3 else 1}f} {unit}"

@@ -10,7 +10,6 @@ import typer
 from masksweep.core.errors import MasksweepError
 
 app = typer.Typer(
-    help="Find out whether a neural network solves a task in separable parts.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -18,7 +17,9 @@ app = typer.Typer(
 )
 
 Study = Annotated[str, typer.Argument(metavar="STUDY", help="A preset's name or a YAML file.")]
-Directory = Annotated[str, typer.Argument(metavar="DIR", help="A run folder, or its URI.")]
+Directory = Annotated[
+    str, typer.Argument(metavar="DIR", help="A run folder, its URI, or its study file.")
+]
 Out = Annotated[
     str | None, typer.Option(metavar="DIR", help="The run folder or URI. [default: runs/NAME]")
 ]
@@ -26,6 +27,24 @@ Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting, as in 'masks.lr=[0.01]'."),
 ]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"masksweep {sys.modules['masksweep'].__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    """Find out whether a neural network solves a task in separable parts."""
 
 
 @app.command()
@@ -56,11 +75,10 @@ def plan(
     ] = False,
 ) -> None:
     """Check a study, and show its trials, what is done, and the disk it needs."""
-    from masksweep.cli.planning import print_plan
-    from masksweep.study.loading import default_out, load_study, parse_overrides
+    from masksweep.cli import planning
+    from masksweep.study.loading import parse_overrides
 
-    resolved = load_study(study, parse_overrides(assignments or ()))
-    print_plan(resolved, default_out(resolved) if out is None else out, time)
+    planning.plan(study, out, overrides=parse_overrides(assignments or ()), time=time)
 
 
 @app.command()
@@ -74,8 +92,8 @@ def init(preset: Annotated[str, typer.Argument(help="Such as quickstart or paper
 @app.command()
 def status(directory: Directory) -> None:
     """Show a study's progress, leaders and failures, also while it runs."""
+    from masksweep.analysis.results import load
     from masksweep.cli.summary import print_status
-    from masksweep.results import load
 
     print_status(load(directory))
 
@@ -89,10 +107,11 @@ def report(
 ) -> None:
     """Write DIR/report.html and the figures."""
     from masksweep.analysis.report.page import write_report
-    from masksweep.results import load
+    from masksweep.analysis.results import load
     from masksweep.store.folder import Folder
 
-    print(write_report(load(directory), Folder(directory), all_figures))
+    results = load(directory)
+    print(write_report(results, Folder(results.location or directory), all_figures))
 
 
 @app.command()

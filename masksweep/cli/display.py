@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 from rich import box
 from rich.console import Console, Group, RenderableType
@@ -68,6 +68,8 @@ class Display(Watcher):
         self._console = plain_console(stderr=True, quiet=quiet)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._is_live = self._console.is_interactive and not quiet
+        self._cell: Any = None  # in a notebook, the output that is replaced
+        self._in_notebook = self._console.is_jupyter and not quiet
         self._due = 0.0
 
     def __enter__(self) -> Self:
@@ -75,6 +77,8 @@ class Display(Watcher):
 
     def __exit__(self, *_: object) -> None:
         self._live.stop()
+        if self._cell:
+            self._cell.update({"text/plain": ""}, raw=True)
 
     def say(self, line: str) -> None:
         self._console.print(line)
@@ -85,7 +89,7 @@ class Display(Watcher):
             self.say(f"retrying   {request.label}: {retried_error}")
             return
         status, reason = request.verdict()
-        if not self._is_live or status == "failed":
+        if not (self._is_live or self._in_notebook) or status == "failed":
             self.say(f"{status:<10} {request.label}{f': {reason}' if reason else ''}")
 
     def update(self, progress: Callable[[], Progress]) -> None:
@@ -93,10 +97,26 @@ class Display(Watcher):
             return
         latest = progress()
         line = f"{self._name}: {headline(latest)}"
-        if self._is_live:
+        if self._in_notebook:
+            from IPython.display import display
+
+            shown = {
+                "text/plain": "\n".join(
+                    [
+                        line,
+                        *(
+                            f"  {name}: {step.done}/{step.total}"
+                            for name, step in latest.steps.items()
+                        ),
+                    ]
+                )
+            }
+            self._cell = self._cell or display(shown, raw=True, display_id=True)
+            self._cell.update(shown, raw=True)
+        elif self._is_live:
             self._live.start()
             self._live.update(Group(Text(line), board(latest)), refresh=True)
         else:
             self.say(line)
-        pause = _REDRAW_SECONDS if self._is_live else _LINE_SECONDS
+        pause = _REDRAW_SECONDS if self._is_live or self._in_notebook else _LINE_SECONDS
         self._due = now + max(pause, 50 * (time.monotonic() - now))

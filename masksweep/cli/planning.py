@@ -1,13 +1,18 @@
-"""What `plan` prints."""
+"""`masksweep.plan`: what a study needs, before it runs."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
-from masksweep.analysis.wording import counted, duration
+import pandas as pd
+
+from masksweep.analysis.wording import base_model_count, counted, duration
 from masksweep.cli.display import plain_console, plain_table
 from masksweep.core.errors import MasksweepError
 from masksweep.datasets.problems import ProblemSet
 from masksweep.models.catalogue import ModelEntry
 from masksweep.store.run_folder import RunFolder
+from masksweep.study.loading import StudySource, default_out, load_study
 from masksweep.study.resolved import Experiment, Study
 from masksweep.sweep.method.behaviour_inputs import StockSource
 from masksweep.sweep.method.inputs import Inputs, ModelSource, source_of
@@ -16,17 +21,25 @@ from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.steps import STEPS
 
 
-def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
-    folder = RunFolder(out)
+def plan(
+    study: StudySource,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    time: bool = False,
+) -> pd.DataFrame:
+    """Check a study, print what it needs, and return its trials by step. It writes nothing."""
+    resolved = load_study(study, overrides)
+    folder = RunFolder(default_out(resolved) if out is None else out)
     exists = folder.exists()
     inputs = Inputs(folder if exists else None)
-    forecast = Forecast.of(study, inputs, folder.read_records() if exists else {})
-    unfetched = {e.model: e.model_entry for e in study.experiments if not _is_fetched(e, inputs)}
+    forecast = Forecast.of(resolved, inputs, folder.read_records() if exists else {})
+    unfetched = {e.model: e.model_entry for e in resolved.experiments if not _is_fetched(e, inputs)}
     for entry in unfetched.values():
         _check_exists(entry)
     console = plain_console()
-    console.print(f"{study.name}: the study is valid. Its run folder is {folder.location}")
-    for experiment in study.experiments:
+    console.print(f"{resolved.name}: the study is valid. Its run folder is {folder.location}")
+    for experiment in resolved.experiments:
         masks = experiment.masks
         if circuits := experiment.circuits:
             console.print(
@@ -36,15 +49,18 @@ def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
             )
             continue
         console.print(
-            f"  {experiment.task} with {experiment.model}: {_base_models(experiment.base.seeds)}, "
+            f"  {experiment.task} with {experiment.model}: "
+            f"{base_model_count(experiment.base.seeds)}, "
             f"{counted(masks.trial_count, 'candidate')} per search, "
             f"{counted(masks.repeats, 'repeat')}"
         )
     table, totals = plain_table("step", "trials", "done", "to do"), [0, 0, 0]
+    rows = []
     for step in STEPS:
         done, to_do = len(forecast.done.get(step, ())), len(forecast.to_do.get(step, ()))
         if done + to_do:
             counts = [done + to_do, done, to_do]
+            rows.append((step, *counts))
             table.add_row(step, *(f"{count:,}" for count in counts))
             totals = [total + count for total, count in zip(totals, counts, strict=True)]
     table.add_section()
@@ -57,8 +73,9 @@ def print_plan(study: Study, out: str | os.PathLike[str], timed: bool) -> None:
     )
     for name in unfetched:
         console.print(f"They leave out the weights of {name}, which has not been fetched yet.")
-    if timed:
-        _print_estimate(study, [r for step in forecast.to_do.values() for r in step], inputs)
+    if time:
+        _print_estimate(resolved, [r for step in forecast.to_do.values() for r in step], inputs)
+    return pd.DataFrame(rows, columns=["step", "trials", "done", "to_do"])
 
 
 def _is_fetched(experiment: Experiment, inputs: Inputs) -> bool:
@@ -109,12 +126,6 @@ def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
     parts += [f"{_amount(found.gpu_bytes)} of its GPU"] if found.gpu_bytes else []
     parts += [f"up to {_amount(images)} of images that they share"] if images else []
     console.print(f"Memory: about {', and '.join(parts)}. Cached prefixes come on top.")
-
-
-def _base_models(seeds: list[int]) -> str:
-    if len(seeds) > 1 or not seeds[0]:
-        return counted(len(seeds), "base model")
-    return f"1 base model ({seeds[0]} is its seed; for more, write a list such as [0, 1, 2])"
 
 
 def _amount(size: float) -> str:

@@ -7,13 +7,13 @@ import pandas as pd
 
 from masksweep.analysis.advice import KINDS
 from masksweep.analysis.flagging import flags
+from masksweep.analysis.results import Results
 from masksweep.analysis.selection import select_configurations
 from masksweep.analysis.tables import rows_where
 from masksweep.analysis.verdict import judge
 from masksweep.analysis.wording import duration
 from masksweep.cli.display import board, headline, plain_console, plain_table
 from masksweep.masks.settings import COLUMN_OF_AXIS
-from masksweep.results import Results
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.controls import CONTROLS
 

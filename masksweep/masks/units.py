@@ -1,13 +1,15 @@
 """Which of a matrix's weights share a score."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from masksweep.core.errors import MasksweepError
+from masksweep.core.errors import MasksweepError, look_up
 from masksweep.masks.matrices import is_linear, is_transposed
 
 # The layer that mixes an attention's heads, and where its parent keeps their number.
@@ -22,6 +24,7 @@ _ATTENTION_OUTPUTS = (
     "proj",
     "Wo",
 )
+_QUERY_KEY_OR_VALUE = re.compile(r"\.(query|key|value|[qkv])(_proj|_lin)?\.weight$")
 _HEAD_COUNTS = ("num_attention_heads", "num_heads", "n_heads", "config.num_attention_heads")
 
 
@@ -92,3 +95,27 @@ def heads_of(root: nn.Module, path: str) -> int | None:
             if isinstance(found, int):
                 return found
     return None
+
+
+def kept_by(root: nn.Module, mask: Mapping[str, np.ndarray], unit: str) -> Iterator[dict[str, Any]]:
+    """For each masked matrix and each of its heads or neurons, how many weights are kept."""
+    look_up("unit", unit, {"head": None, "neuron": None})
+    cuts = units_of(root, mask, unit)
+    for output, heads in list(cuts.items()) if unit == "head" else ():
+        # A head also has its rows of the query, key and value matrices, where those are apart.
+        attention = output.rsplit(".", 2)[0].removesuffix(".output")
+        width = mask[output].shape[heads.axis or 0] // heads.count
+        for name in mask:
+            if name.startswith(f"{attention}.") and _QUERY_KEY_OR_VALUE.search(name):
+                cuts[name] = Units(0, len(mask[name]) // width)
+    for name in (name for name in mask if name in cuts):
+        counts = cuts[name].total(torch.from_numpy(mask[name])).flatten().tolist()
+        size = mask[name].size // len(counts)
+        for number, count in enumerate(counts):
+            yield {
+                "tensor": name,
+                unit: number,
+                "kept_weights": count,
+                "weights": size,
+                "kept_share": count / size,
+            }

@@ -1,7 +1,9 @@
 """What a model supplies: its stages. Nothing else in masksweep knows its kind of input."""
 
+import os
 import pkgutil
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,6 +72,12 @@ class Encoder(nn.Module):
         for stage in range(len(self.stages))[start:stop]:
             batch = self.run_stage(stage, batch)
         return batch
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that stock transformers loads, for a model that came from there."""
+        from masksweep.models import hub
+
+        hub.save(getattr(self, "network", None), self.blueprint, Path(folder))
 
     @property
     def device(self) -> torch.device:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
+import transformers
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 from transformers.utils import cached_file, logging
 
 from masksweep.core.errors import MasksweepError
@@ -26,6 +27,32 @@ def load_model(kind: Any, name: str, dtype: Any = torch.float32, **options: Any)
             "which would start at random. Choose a complete checkpoint."
         )
     return network
+
+
+def save(network: Any, blueprint: dict[str, Any], folder: Path) -> None:
+    if not hasattr(network, "save_pretrained"):
+        raise MasksweepError(
+            "This is no Hugging Face model. Save its state_dict() with torch.save."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    with loading(str(folder)):
+        network.save_pretrained(folder)
+    if "tokenizer" in blueprint:
+        tokenizer = TextReader(blueprint["tokenizer"], None).tokenizer
+        padding = tokenizer.id_to_token(getattr(network.config, "pad_token_id", None) or 0)
+        PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token=padding).save_pretrained(
+            folder
+        )
+    else:
+        size = getattr(network.config, "image_size", None)
+        settings = {
+            "image_mean": blueprint["mean"],
+            "image_std": blueprint["std"],
+            "do_resize": bool(size),
+        }
+        transformers.ViTImageProcessor(
+            **settings, size={"height": size or 224, "width": size or 224}
+        ).save_pretrained(folder)
 
 
 def settings_of(config: Any) -> dict[str, Any]:

@@ -87,7 +87,7 @@ _COLUMNS = {
     },
     "overlap": {
         **_BASE_MODEL,
-        "comparison": TEXT,  # "within" one subroutine's repeats, or "between" the subroutines
+        "comparison": TEXT,  # "within" a subroutine, "between" the two, or "across" base models
         "subroutine": TEXT,  # empty for "between"
         "tensor": TEXT,
         "position": WHOLE,

@@ -1,6 +1,5 @@
 """From a preset's name, a file or a mapping to a resolved study."""
 
-import copy
 import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
@@ -98,7 +97,7 @@ def _written(source: StudySource, overrides: Mapping[str, Any]) -> tuple[Written
     """The study, what errors call it, and the folder that its paths are relative to."""
     content: Any
     if isinstance(source, Mapping):
-        content, path = copy.deepcopy(dict(source)), Path("study")
+        content, path = _from_python(source), Path("study")
     else:
         path = Path(source).expanduser()
         text = preset_text(path.name) if _is_preset(source) else _read(path)
@@ -110,9 +109,17 @@ def _written(source: StudySource, overrides: Mapping[str, Any]) -> tuple[Written
         )
     content.setdefault("name", path.stem[:100])
     for key, value in overrides.items():
-        _assign(content, key, value)
+        _assign(
+            content, key, value if type(value) in (str, int, float, bool) else _from_python(value)
+        )
     origin = f"{path} with --set" if overrides else str(path)
     return validate(WrittenStudy, content, origin), origin, path.parent.resolve()
+
+
+def _from_python(value: Any) -> Any:
+    from masksweep.study.objects import as_written  # a study file need not wait for pandas
+
+    return as_written(value)
 
 
 def _read(path: Path) -> bytes:

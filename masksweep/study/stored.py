@@ -5,7 +5,7 @@ import json
 from masksweep.core.errors import MasksweepError
 from masksweep.core.machine import COMPUTING_LIBRARIES, versions
 from masksweep.store import format_1
-from masksweep.store.run_folder import RunFolder
+from masksweep.store.run_folder import MARKER, RunFolder
 from masksweep.study.resolved import Study
 
 LIBRARIES = ("masksweep", *COMPUTING_LIBRARIES, "ray", "optuna", "pandas", "pyarrow", "statsmodels")
@@ -23,6 +23,11 @@ def write_study(folder: RunFolder, study: Study, commits: dict[str, str] | None 
 
 
 def read_study(folder: RunFolder) -> Study:
+    for name in [] if folder.read(MARKER) else folder.list()[:100]:
+        if folder.read(f"{name}/{MARKER}"):
+            raise MasksweepError(
+                f"{folder.location} is not a run folder. Did you mean {folder.address(name)}?"
+            )
     if not folder.exists():
         raise MasksweepError(
             f"There is no run folder at {folder.location}. Give the --out of a `masksweep run`."

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 
+from masksweep.analysis.results import Results, load
 from masksweep.analysis.wording import counted
 from masksweep.core import user_code
 from masksweep.core.errors import StoreError
-from masksweep.results import Results, load
 from masksweep.store.lease import Lease
 from masksweep.store.recovery import recover
 from masksweep.store.run_folder import RunFolder

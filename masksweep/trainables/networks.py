@@ -94,3 +94,11 @@ def restore(folder: RunFolder, id: str, ablation: str | None) -> Encoder:
     weights = network.ablated(mask, ablation) if ablation else keep(network.weights, mask)
     assign(network.encoder, weights)
     return network.encoder
+
+
+def intact(folder: RunFolder, id: str, stage: str | None) -> Encoder:
+    """The network of a base model, whose `stage` is given, or the one that a trial masks."""
+    work = folder.read_record(id).provenance["work"]
+    weights = id if stage == "base" else work["weights"]
+    sparse_mask = id if stage == "sparsify" else work.get("sparse_mask")
+    return FrozenNetwork(folder, weights, sparse_mask, torch.device("cpu")).encoder

@@ -34,6 +34,12 @@ def prepare_process(threads: int) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, -1)
 
 
+def return_freed_memory() -> None:
+    """Reading a model leaves as much again behind, which `prepare_process` would keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class Workspace:
     def __init__(
         self,

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from masksweep.analysis import ablation_score, delta, estimate_effects, select_configurations
+from masksweep.analysis.results import Results
 from masksweep.analysis.selection import AXES
 from masksweep.analysis.statistics import MASK_CONTROLS
 from masksweep.core.settings import Range
-from masksweep.results import Results
 from masksweep.store.progress import Progress
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS

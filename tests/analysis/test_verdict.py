@@ -6,14 +6,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from benchmarks import verdict_rates
 from masksweep.analysis import results_from_tables, verdicts
-from masksweep.analysis.verdict import MODULAR, NO_EVIDENCE, SPECIALISED, TOO_FEW
+from masksweep.analysis.rule import (
+    MODULAR,
+    NO_EVIDENCE,
+    NOT_SELECTIVE,
+    NOT_TESTED,
+    REVERSED,
+    SPECIALISED,
+    TOO_FEW,
+)
 from masksweep.analysis.wording import accuracy, duration, signed
 from masksweep.store.schemas import SCHEMAS
 from tests.analysis.simulated import changed, emptied, nothing_passed, unfinished
 
 pytestmark = pytest.mark.filterwarnings("error")
-HIGH, STRONG, NIL = [0.7, 0.72, 0.68], [-0.4, -0.45, -0.5], [0.02, -0.03, 0.0]
+HIGH, STRONG, NIL = [0.7, 0.72, 0.68], [-0.6, -0.65, -0.7], [0.02, -0.03, 0.0]
 
 
 def verdict_on(sub, abl, **controls):
@@ -32,18 +41,26 @@ def verdict_on(sub, abl, **controls):
     [
         (HIGH, STRONG, {"random": NIL, "random_mask": NIL}, MODULAR, "stronger than in"),
         (HIGH, STRONG, {}, MODULAR, "No control was run"),
-        (HIGH, NIL, {"random": NIL}, SPECIALISED, "does not reliably hurt"),
+        (HIGH, NIL, {"random": NIL}, SPECIALISED, "does not hurt that subroutine much more"),
         (HIGH, [-0.2, 0.2, 0.0], {}, SPECIALISED, "is not ruled out"),
-        (HIGH, [0.4, 0.45, 0.5], {}, SPECIALISED, "does not reliably hurt"),
+        (HIGH, [0.4, 0.45, 0.5], {}, REVERSED, "hurts the other subroutine more"),
         # A large contrast with a control, and nothing else.
-        (HIGH, NIL, {"random": HIGH, "random_mask": HIGH}, SPECIALISED, "does not reliably hurt"),
+        (
+            HIGH,
+            NIL,
+            {"random": HIGH, "random_mask": HIGH},
+            SPECIALISED,
+            "does not hurt that subroutine much more",
+        ),
         (HIGH, STRONG, {"random": NIL, "random_mask": STRONG}, SPECIALISED, "random-mask control"),
         (HIGH, STRONG, {"random": [-0.7] * 3, "random_mask": NIL}, SPECIALISED, "random-network"),
         (HIGH, STRONG, {"random": NIL, "complement_mask": STRONG}, SPECIALISED, "complement-mask"),
         (HIGH, STRONG, {"complement_mask": NIL}, MODULAR, "than in the complement-mask control"),
         (HIGH, STRONG, {"random": [np.nan] * 3}, TOO_FEW, "no result from the random-network"),
-        (HIGH, [-0.6, -0.03, -0.3], {"random": NIL}, TOO_FEW, "delta_abl includes zero"),
+        (HIGH, [-0.6, -0.03, -0.3], {"random": NIL}, TOO_FEW, "intervals are wide"),
         ([0.7, 0.05, 0.4], STRONG, {}, TOO_FEW, "delta_sub includes zero"),
+        (HIGH, STRONG, {"random_damage": STRONG}, SPECIALISED, "only be the more fragile"),
+        (HIGH, STRONG, {"random": [-0.1, -0.6, -0.3]}, TOO_FEW, "lead over the random-network"),
         (HIGH, STRONG[:1], {}, TOO_FEW, "One base model"),
         (NIL, STRONG, {"random": NIL}, NO_EVIDENCE, "not reliably better"),
         (STRONG, STRONG, {}, NO_EVIDENCE, "not reliably better"),
@@ -63,7 +80,7 @@ def test_a_row_carries_the_numbers_behind_it():
     margin = 4.302653 * 0.05 / 3**0.5
     assert row.delta_sub == pytest.approx(0.7)
     assert (row.delta_abl_low, row.delta_abl_high) == pytest.approx(
-        (-0.45 - margin, -0.45 + margin)
+        (-0.65 - margin, -0.65 + margin)
     )
     assert row.random_network_delta_abl == pytest.approx(0.2)
     assert np.isnan(row.random_mask_delta_abl)
@@ -100,7 +117,7 @@ def test_where_no_base_model_passes_the_base_gate_decides(modular):
     results = emptied(nothing_passed(modular), "candidates")
     results = changed(results, "base_models", "lr > 0", status="below_gate", selected=False)
     answers = verdicts(results)
-    assert list(answers.verdict) == [NO_EVIDENCE] * 2
+    assert list(answers.verdict) == [NOT_TESTED] * 2
     assert answers.explanation.str.contains("base gate decided").all()
 
 
@@ -157,7 +174,8 @@ def test_a_short_time_does_not_read_as_none():
 
 def test_verdicts_on_the_published_runs(published):
     answers = verdicts(published).set_index(["task", "model", "subroutine"]).verdict
-    assert answers["inside_number", "resnet50", "inside"] == MODULAR
+    # Its delta_abl is -0.19, but the other subroutine falls to about 0.5 as well.
+    assert answers["inside_number", "resnet50", "inside"] != MODULAR
     assert answers["subject_verb_plural", "bert_small_pretrained", "verb"] == MODULAR
     # Its contrast with the random network is 0.72, but its own ablation effect is nil.
     assert answers["subject_verb_plural", "bert_small", "verb"] != MODULAR
@@ -169,3 +187,54 @@ def test_verdicts_need_no_matplotlib():
         "print(sorted({'matplotlib', 'torch', 'ray'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("family", verdict_rates.MISLEADING)
+def test_misleading_studies_are_seldom_modular(family):
+    found = verdict_rates.simulate(verdict_rates.MISLEADING[family], 30, seed=0)
+    assert (found == MODULAR).mean() <= 0.05
+
+
+def test_a_true_effect_is_mostly_found_with_three_base_models():
+    [family] = verdict_rates.TRUE.values()
+    assert (verdict_rates.simulate(family, 50, seed=0, is_true=True) == MODULAR).mean() >= 0.8
+
+
+def test_wrecking_both_is_not_selective(modular):
+    wrecked = changed(
+        modular,
+        "runs",
+        "control == 'trained'",
+        abl_target_acc=0.25,
+        abl_other_acc=0.45,
+        delta_abl=-0.2,
+    )
+    assert list(verdicts(wrecked).verdict) == [NOT_SELECTIVE] * 2
+
+
+def test_fragility_explains_one_effect_but_not_two_opposite_ones(modular):
+    damage = modular.runs.query("control == 'trained'").assign(control="random_damage")
+    both = replace(modular, runs=pd.concat([modular.runs, damage], ignore_index=True))
+    answers = verdicts(both)
+    assert list(answers.verdict) == [MODULAR] * 2 and answers.double_dissociation.all()
+    spared = {"abl_target_acc": 0.95, "abl_other_acc": 0.95, "delta_abl": 0.0}
+    one = verdicts(changed(both, "runs", "subroutine == 'verb'", **spared))
+    assert list(one.verdict) == [SPECIALISED] * 2 and not one.double_dissociation.any()
+    assert "more fragile" in one.explanation[0]
+
+
+@pytest.mark.parametrize("fault", [{"kept_weights": 0}, {"status": "below_gate"}])
+def test_a_control_that_failed_is_never_said_to_be_beaten(modular, fault):
+    assert "than in the random-network" in verdicts(modular).explanation[0]
+    row = verdicts(changed(modular, "runs", "control == 'random'", **fault)).iloc[0]
+    assert "than in the random-mask control." in row.explanation
+    assert "random-network control were empty or missed the gate" in row.explanation
+
+
+def test_what_the_search_saw_travels_with_the_verdict(modular):
+    results = changed(modular, "candidates", "status == 'passed'", score=-0.3)
+    results = changed(results, "candidates", "selected", score=0.7)
+    results = changed(results, "runs", "control == 'trained'", delta_abl=-0.05)
+    row = verdicts(results).iloc[0]
+    assert (row.passing_candidates, row.contrary_candidates) == (18, 15)
+    assert "not_borne_out" in row["flags"] and "15 pointed the other way" in row.explanation

@@ -5,7 +5,9 @@ import shutil
 from collections import Counter
 from dataclasses import asdict
 
+import cv2
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -17,7 +19,7 @@ from masksweep.core.errors import MasksweepError
 from masksweep.core.settings import DataSettings
 from masksweep.datasets.catalogue import TaskEntry
 from masksweep.datasets.own import entries, rows, table
-from masksweep.datasets.own.pictures import Picture
+from masksweep.datasets.own.pictures import Look, Picture
 from masksweep.datasets.own.spec import OwnTask
 from masksweep.datasets.problems import SETS, ProblemSet
 from masksweep.datasets.task import BOTH, CELLS, NEITHER, ONLY_A, ONLY_B
@@ -411,3 +413,82 @@ def test_a_photo_is_turned_upright_and_keeps_its_shape(tmp_path):
 )
 def test_transparency_and_depth(tmp_path, image, options, grey):
     assert (loaded(tmp_path / "image.png", image, **options) == grey).all()
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"We left, she began.', 'And we came home."'],
+        ['"Great" is not the word.', 'a 5" nail'],
+        ['"Hello"', "plain"],
+    ],
+)
+def test_quotation_marks_in_tab_separated_text_read_as_typed(tmp_path, texts):
+    records = reviews()
+    records[3][0], records[9][0] = texts
+    (tmp_path / "t.tsv").write_text("".join("\t".join(row) + "\n" for row in [HEADER, *records]))
+    assert entry(tmp_path, file="t.tsv").content == entry(tmp_path, records).content
+
+
+def test_two_stray_quotes_in_a_csv_swallow_no_rows(tmp_path):
+    records = [[text.replace(",", ""), *labels] for text, *labels in reviews(30)]
+    records[3][0], records[9][0] = '"We left', 'home."'
+    (tmp_path / "t.csv").write_text("".join(",".join(row) + "\n" for row in [HEADER, *records]))
+    with pytest.raises(MasksweepError, match=r"row 5: a quote is out of place, and takes in"):
+        entry(tmp_path)
+
+
+def test_json_workbooks_and_frames_give_the_same_task(tmp_path):
+    expected, frame = entry(tmp_path, reviews()).content, pd.DataFrame(reviews(), columns=HEADER)
+    frame.to_json(tmp_path / "list.json", orient="records", indent=2)
+    frame.to_json(tmp_path / "lines.json", orient="records", lines=True)
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="about")
+        frame.to_excel(book, sheet_name="rows", startrow=2)
+    for file in ("list.json", "lines.json", "t.xlsx"):
+        assert entry(tmp_path, file=file).content == expected
+
+
+@pytest.mark.parametrize(
+    ("column", "words"),
+    [("split", "012"), ("usage", ["Train", "dev", "test"]), ("set", ["train", "train", "test"])],
+)
+def test_a_tables_own_split_is_kept_and_never_passed_over(tmp_path, column, words):
+    records = [[*row[:3], words[max(n % 5 - 2, 0)]] for n, row in enumerate(reviews(50))]
+    write(tmp_path, records, header=[*HEADER[:3], column])
+    for keys in ({}, {"group": column}):
+        with pytest.raises(MasksweepError, match=f"Keep those with `split: {column}`"):
+            entry(tmp_path, **keys)
+    given = {text: words.index(split) for text, *_, split in records}
+    found = items_by_split(entry(tmp_path, split=column))
+    assert {given[text] for text in found["test"]} == {2}
+    assert {given[text] for text in found["train"]} == {0}
+    assert {given[text] for text in found["val"]} == {words.index(words[1])}
+    assert_disjoint(found.values())
+    assert entry(tmp_path, split=False).content != entry(tmp_path, split=column).content
+    write(tmp_path, [*records, [*records[0][:3], words[2]]], header=[*HEADER[:3], column])
+    with pytest.raises(MasksweepError, match="No item may cross splits"):
+        entry(tmp_path, split=column)
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize(("suffix", "channels"), [("png", 1), ("png", 3), ("pgm", 1), ("tif", 1)])
+def test_deep_images_keep_their_content_and_their_relative_brightness(
+    tmp_path, bits, suffix, channels
+):
+    pictures = []
+    for name, value in (("bright", 2**bits - 1), ("dim", 2 ** (bits - 3))):
+        cv2.imwrite(
+            str(file := tmp_path / f"{name}.{suffix}"), np.full((9, 9, channels), value, np.uint16)
+        )
+        pictures.append(Picture.at(file, ""))
+    assert [np.unique(each.load(32, Look.of(pictures))).tolist() for each in pictures] == [
+        [255],
+        [32],
+    ]
+
+
+def test_a_white_shape_on_nothing_stays_visible(tmp_path):
+    image = Image.new("RGBA", (32, 32))
+    image.paste("white", (8, 8, 24, 24))
+    assert np.unique(loaded(tmp_path / "shape.png", image)).tolist() == [128, 255]

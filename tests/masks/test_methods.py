@@ -2,10 +2,13 @@
 
 import copy
 import math
+import pickle
 
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
+from torch.utils.checkpoint import checkpoint
 
 from masksweep import Masker, MasksweepError
 from masksweep.masks.learner import MaskLearner
@@ -57,7 +60,11 @@ def test_magnitude_keeps_the_largest_of_the_units_that_exist():
 @pytest.mark.parametrize("unit", ["weight", "neuron", "head"])
 @pytest.mark.parametrize("method", [*LEARNED, "magnitude"])
 def test_a_study_runs_with_it(method, unit, tmp_path):
-    own = {"keep": 0.5} if method == "magnitude" else {"lr": 0.01, "init": 0, "repeats": 1}
+    own = (
+        {"keep": 0.5}
+        if method == "magnitude"
+        else {"lr": 0.01, "init": 0, "penalty": 1e-8, "repeats": 1}
+    )
     masks = {**own, "method": method, "unit": unit, "start": "all", "epochs": 2, "gate": 0}
     study = {**LANGUAGE, "masks": masks, "controls": ["random_mask", "complement_mask"]}
     results = run_here(study, tmp_path)
@@ -126,3 +133,69 @@ def test_a_recurrent_layer_runs_without_dropout_and_gets_it_back(device):
     assert torch.equal(masker(inputs), masker(inputs))
     masker.step(masker(inputs).sum())
     assert module.training and module.lstm.dropout == 0.5
+
+
+class Recomputing(nn.Module):
+    def __init__(self, reentrant=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.reentrant = reentrant
+        self.first, self.last = nn.Linear(8, 16), nn.Sequential(nn.Tanh(), nn.Linear(16, 1))
+
+    def forward(self, inputs):
+        if self.reentrant is None:
+            return self.last(self.first(inputs))
+        return checkpoint(self.last, self.first(inputs), use_reentrant=self.reentrant)
+
+
+def learned_mask(masker):
+    inputs = torch.randn(64, 8, generator=torch.Generator().manual_seed(0))
+    for _ in masker.epochs(30):
+        masker.step((masker(inputs)[:, 0] - inputs[:, 0]).square().mean())
+    return [mask.tolist() for mask in masker.mask.values()]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: copy.deepcopy(Masker(Recomputing())),
+        lambda: pickle.loads(pickle.dumps(Masker(Recomputing()))),
+        lambda: Masker(Recomputing(reentrant=False)),
+        lambda: Masker(Recomputing(reentrant=True)),
+        lambda: Masker(nn.DataParallel(Recomputing())),
+    ],
+)
+def test_copies_and_checkpointing_give_the_same_mask(make):
+    assert learned_mask(make()) == learned_mask(Masker(Recomputing()))
+
+
+def test_a_loss_that_is_not_finite_is_refused_and_changes_nothing():
+    masker = Masker(Recomputing())
+    with pytest.raises(MasksweepError, match="not finite"):
+        masker.step(masker(torch.full((1, 8), torch.nan)).sum())
+    assert learned_mask(masker) == learned_mask(Masker(Recomputing()))
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        nn.utils.parametrizations.weight_norm,
+        nn.utils.parametrizations.spectral_norm,
+        nn.utils.weight_norm,
+        lambda layer: prune.l1_unstructured(layer, "weight", 0.3),
+    ],
+)
+def test_a_computed_weight_is_masked_as_the_weight_that_it_gives(wrap):
+    module, inputs = nn.Sequential(wrap(nn.Linear(4, 4))).eval(), torch.randn(3, 4)
+    expected, masker = module(inputs), Masker(module)
+    assert list(masker.mask) == ["0.weight"]
+    torch.testing.assert_close(masker.subnetwork()(inputs), expected)
+    torch.testing.assert_close(masker.ablated()(inputs), module[0].bias.expand(3, 4))
+    assert torch.equal(module(inputs), expected)
+
+
+def test_recurrent_weights_are_masked():
+    masker = Masker(nn.GRU(4, 4, bias=False), init=-5)
+    assert list(masker.mask) == ["weight_ih_l0", "weight_hh_l0"]
+    assert not masker.subnetwork()(torch.ones(3, 4))[0].any()

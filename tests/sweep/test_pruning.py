@@ -65,3 +65,20 @@ def test_only_a_collapse_is_pruned_at_once(loss, kept, is_pruned):
 def test_a_flat_curve_is_pruned_at_the_first_hurdle_that_it_misses(accuracy, epoch):
     pruned = (e for e in range(1, 91) if reason_to_prune(history([accuracy] * e), 90, 0.9))
     assert next(pruned, None) == epoch
+
+
+def test_a_mask_that_is_still_whole_has_shown_nothing():
+    def pruned_at(whole_epochs, crossing=0):
+        for epoch in range(1, 30):
+            kept = ([100] * whole_epochs + [60] * 30)[:epoch]
+            so_far = history([0.25] * epoch, kept=kept) | {"masked_weights": [100]}
+            if reason_to_prune(so_far, 30, 0.9, crossing):
+                return epoch
+        return None
+
+    assert [pruned_at(0), pruned_at(15), pruned_at(0, crossing=15), pruned_at(30)] == [
+        10,
+        20,
+        20,
+        None,
+    ]

@@ -156,7 +156,10 @@ def test_no_base_model_passing_is_a_result(tmp_path, capsys):
     results = masksweep.run(study, tmp_path, address="none", report=False)
     assert results.base_models.status.tolist() == ["below_gate"]
     assert results.candidates.empty and not results.progress.failures
-    assert "No base model passed. Try more base.epochs" in capsys.readouterr().out
+    assert (
+        "A base model missed its gate. It is left out of every effect. Raise base.epochs"
+        in capsys.readouterr().out
+    )
 
 
 def test_a_diverged_candidate_is_never_selected_and_the_rest_go_on(out):
@@ -294,13 +297,19 @@ def test_one_pretraining_serves_every_task_and_seed(tmp_path):
 def test_the_planted_preset_finds_the_known_answer(tmp_path):
     overrides = {"resources.cpus_per_trial": 1}
     results = masksweep.run("planted", tmp_path, overrides=overrides, address="none", report=False)
-    assert results.base_models.status.tolist() == ["passed"] * 6
+    assert results.base_models.status.tolist() == ["passed"] * 12
     answers = verdicts(results).set_index("model")
     assert answers.verdict["planted_modular"].tolist() == ["modular"] * 2
     assert answers.verdict["planted_entangled"].tolist() == ["no evidence"] * 2
     assert answers.explanation["planted_entangled"].str.startswith("The gate decided").all()
+    assert "modular" not in set(answers.verdict[["planted_fragile", "planted_uneven"]])
+    fragile, uneven = (answers.loc[name].iloc[0] for name in ("planted_fragile", "planted_uneven"))
+    assert fragile.delta_abl_high < -0.5 and fragile.random_damage_delta_abl < -0.4
+    assert uneven.delta_sub_low > 0 and uneven.delta_abl_high < 0
     layouts = set()
-    for run in results.runs.query("control == 'trained'").itertuples():
+    for run in results.runs.query(
+        "control == 'trained' and model == 'planted_modular'"
+    ).itertuples():
         assert run.delta_abl < -0.4
         network = results.subnetwork(run.id)
         early, late = network.module_of == ["first", "second"].index(run.subroutine)

@@ -16,6 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from masksweep.trainables.trainer import EpochTrainer
 from masksweep.trainables.trial import TRAINERS
+from tests.behaviours import constructed
 from tests.studies import LANGUAGE, PLANTED, VISION, Bench, changed
 
 NAME = "pretend"
@@ -91,6 +92,9 @@ def studies(folder):
         "masks": {"keep": 0.1, "steps": 3, "gate": 0, "repeats": 1},
         "controls": ["random_damage"],
     }
+    yield constructed.study(
+        constructed.save_decoder(folder / "decoder"), steps=2, repeats=1, keep=0.5, gate=0
+    )
     yield planted | {"masks": {"method": "magnitude", "keep": 0.3, "start": "all", "gate": 0}}
 
 

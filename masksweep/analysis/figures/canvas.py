@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from masksweep.analysis import behaviours, tables
+from masksweep.analysis.results import Results
 from masksweep.analysis.selection import numbers
 from masksweep.analysis.wording import listed
 from masksweep.core.errors import MasksweepError
 from masksweep.objectives.odd_one_out import CHANCE
-from masksweep.results import Results
 
 WIDTH = 7.0
 MAX_VECTOR_DOTS = 5000  # more make a PDF slow to write and to open
@@ -39,7 +39,15 @@ DELTA_TITLES = {
     "delta_sub": "Subnetwork alone (modular: above zero)",
     "delta_abl": "Subnetwork removed (modular: below zero)",
 }
-DELTA_LIMITS, DELTA_TICKS = (-0.85, 0.85), [-0.75, -0.5, -0.25, 0, 0.25, 0.5, 0.75]
+DELTA_LIMITS = (-0.85, 0.85)
+DELTA_LABEL = "accuracy on own subroutine minus other"
+AXIS_NAMES = {
+    "lr": "learning rate",
+    "mask_init": "initial score",
+    "mask_start": "first masked stage",
+    "penalty": "penalty",
+    "keep": "share of the weights to keep",
+}
 FONTS = ["STIXGeneral", "DejaVu Sans"]  # both come with matplotlib
 TICKS: dict[str, Any] = {
     "labelfontfamily": FONTS,
@@ -158,6 +166,14 @@ def name_rows(row: Sequence[Axes], labels: Sequence[str], every: int = 1) -> Non
         axes.set_yticks([])
     row[0].set_yticks(range(0, len(labels), every), labels[::every], linespacing=1.05)
     row[0].tick_params(axis="y", length=0, pad=4)
+
+
+def delta_limits(fits: pd.DataFrame) -> tuple[float, float]:
+    """Wide enough for every interval."""
+    reach = 1.05 * np.nan_to_num(np.abs(numbers(pd.concat([fits.ci_low, fits.ci_high])))).max(
+        initial=0
+    )
+    return min(DELTA_LIMITS[0], -reach), max(DELTA_LIMITS[1], reach)
 
 
 def accuracy_axis(axes: Axes) -> None:

@@ -118,10 +118,10 @@ def unit_map(experiment: Experiment) -> Figure:
                     linewidth=1.3,
                 )
             )
-        ticks = range(0, heads, 1 + heads // 14)
-        axes.set_xticks(
-            [*ticks, *[heads][: x.max() == heads]], [*map(str, ticks), *["MLP"][: x.max() == heads]]
-        )
+        ticks = {head: str(head) for head in range(0, heads, 1 + heads // 14)}
+        ticks |= {heads: "MLP"} if x.max() == heads else {}
+        axes.set_xticks(list(ticks), list(ticks.values()))
+        axes.get_xticklabels()[-1].set_rotation(90 * (heads in ticks))
         axes.yaxis.set_major_locator(MaxNLocator(12, integer=True))
         axes.set(xlabel="head", ylabel="layer")
     keys = [("its own", INK), ("shared with another behaviour", ORANGE)]

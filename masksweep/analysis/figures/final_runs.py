@@ -28,12 +28,12 @@ _BAND: dict[str, Any] = {"facecolor": "#D4E7F3", "linewidth": 0, "zorder": -1}
 def deltas(experiment: Experiment) -> Figure:
     """Each dot is a final run on test data, and each column of dots a base model. A delta is the
     accuracy on the subroutine's own partition minus that on the other. Lines are means, and bands
-    the trained models' 95% intervals, which may run off the axis."""
+    the trained models' 95% intervals."""
     runs = measured_runs(experiment.results.runs)
     effects = estimate_effects(runs)
     titles = list(canvas.DELTA_TITLES.values())
     figure, row = canvas.panels(
-        experiment.title, titles, height=2.1, left=0.68, bottom=0.56, gap=0.72
+        experiment.title, titles, height=2.3, left=0.68, bottom=0.56, gap=0.72
     )
     for axes, (effect, column) in zip(row, DELTAS.items(), strict=True):
         shown = runs.dropna(subset=column)
@@ -43,7 +43,13 @@ def deltas(experiment: Experiment) -> Figure:
                 rows = rows_where(own, control=control)
                 _draw_runs(axes, rows, column, centre, width, runs.base_model)
                 mean, reach = rows[column].mean(), 0.44 * width
-                axes.plot([centre - reach, centre + reach], [mean, mean], color=INK, linewidth=1.2)
+                axes.plot(
+                    [centre - reach, centre + reach],
+                    [mean, mean],
+                    color=INK,
+                    linewidth=0.9,
+                    zorder=1,
+                )
                 if control == "trained":
                     fit = rows_where(effects, subroutine=subroutine, effect=effect).dropna(
                         subset="ci_low"
@@ -51,7 +57,9 @@ def deltas(experiment: Experiment) -> Figure:
                     axes.bar(centre, fit.ci_high - fit.ci_low, 2 * reach, fit.ci_low, **_BAND)
         axes.axhline(0, color=GREY, linewidth=0.6, zorder=0)
         _name_groups(axes, [plain(name, 20) for name in experiment.subroutines])
-        axes.set(ylim=canvas.DELTA_LIMITS, yticks=canvas.DELTA_TICKS, ylabel=column)
+        axes.set(
+            ylim=canvas.delta_limits(rows_where(effects, effect=effect)), ylabel=canvas.DELTA_LABEL
+        )
         axes.tick_params(labelleft=True)
         axes.tick_params(axis="x", labelsize=9)
         canvas.note_if_empty(axes, shown, "no final runs")
@@ -98,9 +106,11 @@ def _draw_runs(
         return
     x = centre + canvas.spread(rows.base_model, seeds, 0.72 * width)
     y, missed = rows[column].to_numpy(), _missed_gate(rows)
+    size = float(np.clip(65 * width / seeds.nunique(), 2, 3.6))  # so that neighbours do not touch
     for hollow in (False, True):
         chosen = missed == hollow
-        canvas.dots(axes, x[chosen], y[chosen], CONTROL_COLOURS[rows.control.iloc[0]], hollow)
+        colour = CONTROL_COLOURS[rows.control.iloc[0]]
+        canvas.dots(axes, x[chosen], y[chosen], colour, hollow, markersize=size)
 
 
 def _missed_gate(runs: pd.DataFrame) -> np.ndarray:

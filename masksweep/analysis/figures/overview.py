@@ -14,12 +14,12 @@ from masksweep.analysis.cost import PHASES, compute_spent
 from masksweep.analysis.figures import canvas
 from masksweep.analysis.figures.canvas import BLUE, CONTROL_COLOURS, GREEN, GREY, RED, SKY, plain
 from masksweep.analysis.pretraining import PAIR, compare_pretraining
+from masksweep.analysis.results import Results
 from masksweep.analysis.statistics import DELTAS, QUESTION, estimate_effects, measured_runs
 from masksweep.analysis.tables import CONTROL_NAMES, rows_where
 from masksweep.analysis.wording import time_unit
-from masksweep.results import Results
 
-_STAGE_COLOURS = dict(zip(PHASES, [GREEN, SKY, BLUE, canvas.ORANGE], strict=True))
+_PHASE_COLOURS = dict(zip(PHASES, [GREEN, SKY, BLUE, canvas.ORANGE], strict=True))
 _SAVED: dict[str, Any] = {
     "facecolor": "white",
     "edgecolor": GREY,
@@ -31,18 +31,27 @@ _TITLES = ["Subnetwork alone", "Subnetwork removed"]
 
 def effects(results: Results) -> Figure:
     """The mean effects with their 95% intervals, and the mean of each control. Modularity predicts
-    delta_sub above zero and delta_abl below it. An interval may run off the axis."""
+    delta_sub above zero and delta_abl below it."""
     questions = pd.DataFrame(tables.questions(results), columns=QUESTION)
     runs = measured_runs(results.runs)
     fits = estimate_effects(rows_where(runs, control="trained"))
     means = runs.groupby([*QUESTION, "control"])[list(DELTAS.values())].mean().reset_index()
     controls = [name for name in CONTROL_NAMES if name in set(runs.control) - {"trained"}]
     with canvas.style():
-        figure, row = _forest("Effects on test data", questions)
+        figure, row = _forest("Effects on test data", questions, fits)
         for axes, (effect, column) in zip(row, DELTAS.items(), strict=True):
-            for control in controls:
+            for lane, control in enumerate(
+                controls, 1
+            ):  # so that equal means do not hide each other
                 rows = _placed(questions, rows_where(means, control=control))
-                canvas.dots(axes, rows[column], rows.y, CONTROL_COLOURS[control], marker="D")
+                canvas.dots(
+                    axes,
+                    rows[column],
+                    rows.y + 0.38 * lane / len(controls),
+                    CONTROL_COLOURS[control],
+                    marker="D",
+                    markersize=2.6,
+                )
             _draw_intervals(axes, _placed(questions, rows_where(fits, effect=effect)), BLUE)
         keys = [canvas.key("trained, 95% interval", color=BLUE, marker="o")] + [
             canvas.key(CONTROL_NAMES[c], **canvas.dot_style(CONTROL_COLOURS[c]) | {"marker": "D"})
@@ -64,7 +73,7 @@ def pretraining(results: Results, pairs: dict[str, str] | None = None) -> Figure
     if names.duplicated().any():
         names["scratch"] += " / " + compared.pretrained
     with canvas.style():
-        figure, row = _forest("Pretrained against scratch", names)
+        figure, row = _forest("Pretrained against scratch", names, fits)
         for axes, effect in zip(row, DELTAS, strict=True):
             for side, (colour, offset) in sides.items():
                 questions = compared.assign(model=compared[side])[QUESTION]
@@ -94,7 +103,7 @@ def compute(results: Results) -> Figure:
             gap=0.4,
         )
         looks: dict[str, dict[str, Any]] = {
-            phase: {"facecolor": _STAGE_COLOURS[phase]} for phase in phases
+            phase: {"facecolor": _PHASE_COLOURS[phase]} for phase in phases
         }
         looks["saved"] = _SAVED
         _draw_stack(row[0], spent[list(looks)] / seconds, list(looks.values()))
@@ -113,12 +122,14 @@ def _label(task: str, model: str, subroutine: str | None = None) -> str:
     return f"{first}\n{plain(model, 36)}".strip()
 
 
-def _forest(title: str, rows: pd.DataFrame) -> tuple[Figure, list[Axes]]:
+def _forest(title: str, rows: pd.DataFrame, fits: pd.DataFrame) -> tuple[Figure, list[Axes]]:
     labels = [_label(*names) for names in rows.itertuples(index=False)]
-    height = max(0.3 * len(labels), 0.6)
+    height = max(0.36 * len(labels), 0.6)
     figure, row = canvas.panels(title, _TITLES, height=height, left=canvas.margin_for(labels))
-    for axes, column in zip(row, DELTAS.values(), strict=True):
-        axes.set(xlim=canvas.DELTA_LIMITS, xticks=[-0.5, 0, 0.5], xlabel=column)
+    for axes, effect in zip(row, DELTAS, strict=True):
+        axes.set(
+            xlim=canvas.delta_limits(rows_where(fits, effect=effect)), xlabel=canvas.DELTA_LABEL
+        )
         axes.axvline(0, color=GREY, linewidth=0.6, zorder=1)
         between, across = np.arange(1, len(labels)) - 0.5, axes.get_yaxis_transform()
         axes.hlines(between, 0, 1, transform=across, colors=canvas.FAINT, linewidth=0.5, zorder=0)

@@ -64,7 +64,7 @@ def scores(experiment: Experiment) -> Figure:
             row[0].set_xticks([])
             canvas.note_if_empty(row[0], own.iloc[:0], "no setting varies")
     for axes, column in zip(grid[-1], searched, strict=False):
-        axes.set_xlabel(settings.SETTING_OF_AXIS[column])
+        axes.set_xlabel(canvas.AXIS_NAMES[column])
     canvas.legend(figure, canvas.outcome_keys(LOOKS, candidates.outcome))
     return figure
 

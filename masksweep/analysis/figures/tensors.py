@@ -52,8 +52,9 @@ def layers(experiment: Experiment) -> Figure:
 @canvas.of_one_experiment
 def overlap(experiment: Experiment) -> Figure:
     """Intersection over union in each tensor, one dot for each base model: among the repeats of one
-    subroutine, and between what each subroutine's repeats all keep. Chance is the overlap of
-    random masks of the same sizes."""
+    subroutine, and between what each subroutine's repeats all keep. Where base models share their
+    start, each is compared with the next, which is the sterner test of stability. Chance is the
+    overlap of random masks of the same sizes."""
     table = experiment.results.overlap
     within = rows_where(table, comparison="within")
     groups = {
@@ -64,6 +65,8 @@ def overlap(experiment: Experiment) -> Figure:
         },
         "between the two": rows_where(table, comparison="between"),
     }
+    if len(across := rows_where(table, comparison="across")):
+        groups["across base models"] = across
     figure, row, tensors = _tensor_panels(experiment, table, list(groups))
     chance: dict[str, Any] = canvas.dot_style(GREY) | {
         "marker": "|",
@@ -74,7 +77,7 @@ def overlap(experiment: Experiment) -> Figure:
         y = tensors.get_indexer(rows.tensor)
         canvas.dots(axes, numbers(rows.iou), y, BLUE, markersize=3)
         axes.plot(numbers(rows.chance_iou), y, **chance)
-        axes.set(xlim=(-0.05, 1.05), xticks=[0, 0.5, 1], xlabel="intersection over union")
+        axes.set(xlim=(-0.05, 1.05), xticks=[0, 0.5, 1], xlabel="overlap")
         canvas.note_if_empty(axes, rows.dropna(subset="iou"), "nothing to compare")
     keys = [canvas.key("observed", **canvas.dot_style(BLUE)), canvas.key("chance", **chance)]
     canvas.legend(figure, keys)

@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 
 from masksweep.analysis import figures, settings, tables
 from masksweep.analysis.figures import canvas
+from masksweep.analysis.results import Results
 from masksweep.core.settings import Range
-from masksweep.results import Results
 from masksweep.store.folder import Folder
 
 DIRECTORY = "figures"

@@ -12,10 +12,11 @@ from masksweep.analysis.combining import pool_tasks
 from masksweep.analysis.cost import PHASES, compute_spent
 from masksweep.analysis.flagging import flags
 from masksweep.analysis.pretraining import compare_pretraining
+from masksweep.analysis.report import provenance
 from masksweep.analysis.report.gallery import Gallery
+from masksweep.analysis.results import Results
 from masksweep.analysis.statistics import QUESTION
 from masksweep.core.errors import MasksweepError
-from masksweep.results import Results
 from masksweep.store.folder import Folder
 from masksweep.study.controls import CONTROLS
 
@@ -68,6 +69,7 @@ def write_report(results: Results, out: Folder, all_figures: bool = False) -> st
 
     page = _template().render(
         results=results,
+        provenance=provenance.describe(results),
         has_masks=bool(experiments),
         finished=tables.is_finished(results),
         answers=list(_with_flag_counts(answers, findings)),
@@ -106,6 +108,7 @@ def _template() -> jinja2.Template:
         style_of=_STYLE_OF_VERDICT,
         phases=PHASES,
         present=pd.notna,
+        slice=slice,
     )
     return environment.get_template("report.html")
 

@@ -48,7 +48,9 @@ def build_tables(requests: Iterable[Request], study: Study, inputs: Inputs) -> d
             names = dict(enumerate(request.experiment.subroutines))
             rows[_BY_SUBROUTINE[request.step]] += [
                 {**row, **tensor, "subroutine": names.get(tensor["side"])}
+                | ({"comparison": "across"} if "across" in row else {})
                 for tensor in request.record.tensors
+                if "across" not in row or tensor["comparison"] == "within"
             ]
     tables = {name: _sorted_table(name, rows.get(name, [])) for name in SCHEMAS}
     retained = dissociation(tables["measurements"].to_pandas())

@@ -4,9 +4,10 @@ Each method that yields is a branch. It yields the requests that it must wait fo
 once they have records. `fork` starts another branch beside it.
 """
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
@@ -64,6 +65,7 @@ class Protocol:
         self.source = inputs.digest(source)
         self.starts = inputs.entry(source).start_stages(experiment.masks.start)
         self.subroutines = subroutines_of(experiment.subroutines)
+        self._first_repeats: dict[int, tuple[Network, list[list[Request]]]] = {}
         self._digests: dict[tuple[Dataset, Split], str] = {}
 
     def run(self) -> Branch:
@@ -155,6 +157,7 @@ class Protocol:
         ]
         if len(repeats) == len(self.subroutines) and any(repeats.values()):  # all are done
             last.append(self._overlap(network, [repeats[each] for each in self.subroutines]))
+            last += self._overlaps_with_neighbours(network, repeats)
         yield from self._measured(last)
 
     def _control_with_random_network(
@@ -382,6 +385,23 @@ class Protocol:
         masks = [[run.work.id for run in runs] for runs in repeats]
         work = OverlapWork(weights=network.weights, sparse_mask=network.sparse_mask, masks=masks)
         return Request("overlap", self.experiment, work, {"base_model": network.seed})
+
+    def _overlaps_with_neighbours(
+        self, network: Network, repeats: dict[Subroutine, list[Request]]
+    ) -> Iterator[Request]:
+        """Base models that start from the same weights can be compared weight by weight."""
+        model, base = self.experiment.model_entry, self.experiment.base
+        if base.sparsify or len(model.checkpoints) > 1 or not (model.has_weights or model.simclr):
+            return
+        self._first_repeats[network.seed] = (
+            network,
+            [repeats[each][:1] for each in self.subroutines],
+        )
+        for pair in pairwise(base.seeds):
+            if network.seed in pair and set(pair) <= self._first_repeats.keys():
+                (first, ours), (_, theirs) = map(self._first_repeats.__getitem__, pair)
+                request = self._overlap(first, [a + b for a, b in zip(ours, theirs, strict=True)])
+                yield replace(request, labels=request.labels | {"across": pair[1]})
 
     def _data(self, dataset: Dataset, split: Split) -> str:
         if (dataset, split) not in self._digests:

@@ -13,7 +13,7 @@ from masksweep.store.mask_files import read_scores
 from masksweep.trainables.behaviours.feed import BehaviourFeed
 from masksweep.trainables.behaviours.subject import Subject
 from masksweep.trainables.networks import read_weights
-from masksweep.trainables.workspace import Workspace
+from masksweep.trainables.workspace import Workspace, return_freed_memory
 
 Behaviour = dict[str, str]
 
@@ -24,6 +24,7 @@ class Rig:
             workspace.release()
             values, blueprint = read_weights(workspace.folder, weights)
             workspace.held[weights] = Subject(blueprint, values, workspace.device)
+            return_freed_memory()
         self._workspace, self._weights, self._unit = workspace, weights, unit
         self.subject: Subject = workspace.held[weights]
         self.gates = Gates(self.subject.network, unit or "weight")

@@ -6,19 +6,28 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from masksweep.analysis.circuit import Circuit
+from masksweep.analysis.selection import COMPLETED
+from masksweep.analysis.wording import counted
 from masksweep.core import user_code
 from masksweep.core.errors import MasksweepError
 from masksweep.store.lease import is_leased
+from masksweep.store.mask_files import read_mask
 from masksweep.store.progress import Progress
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
+from masksweep.study import document
 from masksweep.study.resolved import Study
 from masksweep.study.stored import read_study
 
 if TYPE_CHECKING:
     from masksweep.models.encoder import Encoder
+
+
+Code = str | os.PathLike[str] | None  # the folder of a Python model's code
 
 
 def _empty(table: str) -> pd.DataFrame:
@@ -53,9 +62,54 @@ class Results:
 
     def __repr__(self) -> str:
         sizes = f"{len(self.candidates):,} candidates, {len(self.runs):,} runs"
-        return f"Results({self.location!r}: {sizes})"
+        return (
+            f"Results({self.location!r}: "
+            f"{counted(len(self.circuits), 'behaviour') if len(self.circuits) else sizes})"
+        )
 
-    def subnetwork(self, id: str, code: str | os.PathLike[str] | None = None) -> "Encoder":
+    def _repr_html_(self) -> str:
+        from masksweep.analysis.exporting import verdict_table
+
+        return verdict_table(self, "html")
+
+    def mask(self, id: str) -> dict[str, np.ndarray]:
+        """For each masked weight, which of its values a candidate or a run keeps."""
+        self._row(id)
+        return read_mask(self._folder, id)
+
+    def kept_by(self, id: str, unit: str, code: Code = None) -> pd.DataFrame:
+        """The weights that a mask keeps of each "head" or each "neuron", in each matrix."""
+        from masksweep.masks.units import kept_by
+
+        return pd.DataFrame(kept_by(self.base_model(id, code), self.mask(id), unit))
+
+    def base_model(self, id: str, code: Code = None) -> "Encoder":
+        """The intact network of a base model, or the one that a candidate or a run masks."""
+        from masksweep.trainables.networks import intact  # reading tables needs no torch
+
+        rows = self.base_models[self.base_models.id == id]
+        if rows.empty:
+            self._row(id)
+        elif not rows.status.isin(COMPLETED).any():
+            raise MasksweepError(
+                f"The base model {id} has no weights: it is {rows.status.iloc[0]}."
+            )
+        with user_code.trusting(None if code is None else Path(code)):
+            return intact(self._folder, id, rows.stage.iloc[0] if len(rows) else None)
+
+    def circuit(
+        self, subroutine: str, task: str | None = None, model: str | None = None
+    ) -> Circuit:
+        """The subnetwork of a behaviour. `task` and `model` are needed where there are several."""
+        return Circuit.of(self._folder, self.circuits, self.units, subroutine, task, model)
+
+    @property
+    def _folder(self) -> RunFolder:
+        if self.location is None:
+            raise MasksweepError("These tables have no run folder. Open one with masksweep.load.")
+        return RunFolder(self.location)
+
+    def subnetwork(self, id: str, code: Code = None) -> "Encoder":
         """A candidate's or a run's subnetwork, as a torch module that embeds a list of items.
 
         A model written in Python is built only if `code` gives the folder of its study file.
@@ -63,7 +117,7 @@ class Results:
         self._row(id)
         return self._restore(id, None, code)
 
-    def ablated(self, id: str, code: str | os.PathLike[str] | None = None) -> "Encoder":
+    def ablated(self, id: str, code: Code = None) -> "Encoder":
         """The model without that subnetwork, ablated as in the tables."""
         return self._restore(id, self._row(id).ablation, code)
 
@@ -75,19 +129,18 @@ class Results:
                 return row
         raise MasksweepError(f"There is no trial {id!r}. Take an id from `runs` or `candidates`.")
 
-    def _restore(
-        self, id: str, ablation: str | None, code: str | os.PathLike[str] | None
-    ) -> "Encoder":
-        if self.location is None:
-            raise MasksweepError("These tables have no run folder. Open one with masksweep.load.")
-        from masksweep.trainables.networks import restore  # reading tables needs no torch
+    def _restore(self, id: str, ablation: str | None, code: Code) -> "Encoder":
+        from masksweep.trainables.networks import restore
 
         with user_code.trusting(None if code is None else Path(code)):
-            return restore(RunFolder(self.location), id, ablation)
+            return restore(self._folder, id, ablation)
 
 
 def load(out: str | os.PathLike[str]) -> Results:
-    """Open a run folder, finished or not."""
+    """Open a run folder, finished or not. A study file stands for its default folder."""
+    if str(out).endswith((".yaml", ".yml")) and Path(out).is_file():
+        content = document.parse(Path(out).read_bytes(), str(out))
+        out = f"runs/{(isinstance(content, dict) and content.get('name')) or Path(out).stem}"
     folder = RunFolder(out)
     study, progress = read_study(folder), folder.read_progress()
     if progress.state == "running" and not is_leased(folder):
