@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from masksweep.masks.settings import CircuitSettings
 from masksweep.study import document
 from masksweep.study.loading import load_study
 from masksweep.study.written import WrittenStudy
@@ -30,13 +31,13 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_listed_and_no_other():
     page, fields = sections("studies.md"), WrittenStudy.model_fields
-    parts = {name: fields[name].annotation.model_fields for name in fields if name in page}
+    parts = {name: type(fields[name].default).model_fields for name in fields if name in page}
     assert sorted([*defined(page["The study file"]), *parts]) == sorted(fields)
     for name, keys in parts.items():
         assert sorted(defined(page[name])) == sorted(keys)
 
 
-@pytest.mark.parametrize("page", ["studies.md", "own-models.md", "search.md"])
+@pytest.mark.parametrize("page", ["studies.md", "own-models.md", "search.md", "behaviours.md"])
 def test_the_first_study_file_is_valid(page):
     assert load_study(document.parse(examples(page, "yaml")[0], page)).experiments
 
@@ -50,3 +51,21 @@ def test_the_own_module_and_the_mask_learner_work(tmp_path):
     study = LANGUAGE | {"models": {"name": "reader", "python": "my_model:Reader"}}
     results = run_here(write_study(tmp_path, study), tmp_path / "run")
     assert set(results.candidates.status) == {"passed"}
+
+
+@pytest.mark.parametrize(
+    ("page", "table"), [("guide.md", "messages.csv"), ("pretrained.md", "pronouns.csv")]
+)
+def test_a_tutorials_study_reads_the_table_that_it_shows(page, table, monkeypatch):
+    monkeypatch.chdir(DOCS)
+    [experiment] = load_study(document.parse(examples(page, "yaml")[0], page)).experiments
+    assert len(experiment.subroutines) == 2
+    assert set(examples(page, "csv")[0].splitlines()) <= set(
+        (DOCS / table).read_text().splitlines()
+    )
+
+
+def test_every_setting_of_behaviours_is_listed():
+    assert sorted(defined(sections("behaviours.md")["Settings"])) == sorted(
+        CircuitSettings.model_fields
+    )

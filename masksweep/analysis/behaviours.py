@@ -142,14 +142,14 @@ def _notes(results: Results, circuit: Any) -> Iterator[str]:
             shared = rows_where(results.units, **where, shared=True).unit
             yield (
                 f"It shares {circuit.shared_units:,.0f} with another behaviour, and those "
-                f"are left in place: {listed(shared)}."
+                f"are left in place: {listed(shared, 24)}."
             )
     uneven = rows_where(results.examples, **where, same_length=False).row
     if len(uneven):
         yield (
             f"In {counted(len(uneven), 'row')} the prompt and its counterfactual differ "
             "in token count, "
-            f"and are aligned at their ends (rows {listed(uneven)}, counted from 0)."
+            f"and are aligned at their ends (counted from 0: {listed(uneven)})."
         )
 
 

@@ -44,10 +44,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(items: Iterable[object]) -> str:
+def listed(items: Iterable[object], most: int = MAX_LISTED) -> str:
     words = [str(item) for item in items]
-    if len(words) > MAX_LISTED:
-        words[MAX_LISTED - 1 :] = [f"{len(words) - MAX_LISTED + 1} more"]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

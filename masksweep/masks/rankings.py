@@ -12,14 +12,30 @@ if TYPE_CHECKING:
 
 
 class IntegratedGradients:
-    """A unit's score is the metric's mean gradient for its gate, as all gates go from 0 to 1."""
+    """The metric's gradient for each gate, integrated as all gates go from 0 to 1.
+
+    A score has that integral's sign, but the size of the integral of the gradient's size. A head
+    that helps on one part of the path and harms on another would otherwise seem idle.
+    """
+
+    rows = 2  # the two integrals
 
     steps = 64
     is_signed = True  # a unit that works against the answer matters too
 
     @staticmethod
     def optimizer(optim: Any, scores: Tensor, lr: float, steps: int) -> Any:
+        def add_sizes(gradient: Tensor) -> Tensor:
+            both = gradient.clone()
+            both[1] = -gradient[0].abs()
+            return both
+
+        scores.register_hook(add_sizes)
         return optim.SGD([scores], lr=1 / steps)  # which adds the gradients up to their mean
+
+    @staticmethod
+    def result(scores: Tensor) -> Tensor:
+        return scores[1].copysign(scores[0])
 
     @staticmethod
     def gates(scores: Tensor, progress: float, rng: np.random.Generator) -> Tensor:
@@ -34,6 +50,7 @@ class IntegratedGradients:
 class LearnedRanking:
     """Each step draws a size, and trains that many softly kept units to match the model."""
 
+    rows = 1
     steps = 200
     is_signed = False
     _TEMPERATURE, _BISECTIONS = 0.5, 24
@@ -41,6 +58,10 @@ class LearnedRanking:
     @staticmethod
     def optimizer(optim: Any, scores: Tensor, lr: float, steps: int) -> Any:
         return optim.Adam([scores], lr=lr, eps=1e-6, fused=True)
+
+    @staticmethod
+    def result(scores: Tensor) -> Tensor:
+        return scores[0]
 
     @classmethod
     def gates(cls, scores: Tensor, progress: float, rng: np.random.Generator) -> Tensor:

@@ -14,7 +14,7 @@ def modular():
 @pytest.fixture(scope="session")
 def searched():
     """Ranges of init and penalty, with every control."""
-    controls = ["random_network", "random_mask", "complement_mask"]
+    controls = ["random_network", "random_mask", "complement_mask", "random_damage"]
     return simulate(masks=RANGES, tensors=2, controls=controls)
 
 

@@ -36,6 +36,7 @@ TYPICAL = {
     "random": [0.9, 0.35, 0.34, 0.3],
     "random_mask": [np.nan, np.nan, 0.95, 0.95],
     "complement_mask": [np.nan, np.nan, 0.95, 0.85],
+    "random_damage": [np.nan, np.nan, 0.45, 0.45],
 }
 
 

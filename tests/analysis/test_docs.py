@@ -22,7 +22,7 @@ def defined(section):
     return re.findall(r"`(\w+)`", " ".join(cells))
 
 
-@pytest.mark.parametrize("page", ["pandas.md", "report.md", "tables.md"])
+@pytest.mark.parametrize("page", ["python.md", "report.md", "tables.md"])
 def test_the_examples_run(page, modular, language, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_run_folder(modular, "runs/quickstart")
@@ -43,6 +43,8 @@ def test_every_column_is_defined_and_no_other(table):
 
 
 def test_every_effect_flag_and_figure_is_listed(searched):
-    assert set(defined(sections("tables.md")["The six effects"])) == set(searched.effects.effect)
+    assert set(defined(sections("tables.md")["The kinds of effect"])) == set(
+        searched.effects.effect
+    )
     assert defined(sections("report.md")["Flags"]) == list(KINDS)
     assert sorted(defined(sections("report.md")["Figures"])) == figures.__all__

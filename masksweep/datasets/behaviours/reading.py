@@ -19,7 +19,7 @@ from masksweep.datasets.own.splitting import given_splits
 
 VERSION = 1  # raise it when the same file or generator gives other examples
 MAX_BEHAVIOURS = 12
-SIZES = {"train": 250, "val": 100, "test": 150}  # the most examples of each split that are used
+SIZES = {"train": 200, "val": 100, "test": 150}  # the most examples of each split that are used
 
 
 def describe(behaviours: dict[str, Behaviour], root: Path) -> TaskEntry:

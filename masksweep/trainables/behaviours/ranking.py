@@ -68,8 +68,10 @@ class RankingTrainer(EpochTrainer):
             rig.subject.upload(clean.astype(np.float32)),
             float((clean - baseline).mean()),
         )
-        self.scores = torch.zeros(rig.gates.count, device=workspace.device, requires_grad=True)
-        self._gates = torch.zeros_like(self.scores, requires_grad=True)
+        self.scores = torch.zeros(
+            self._method.rows, rig.gates.count, device=workspace.device, requires_grad=True
+        )
+        self._gates = torch.zeros_like(self.scores[0], requires_grad=True)
         self._steps, self._all_steps = 0, work.epochs * (work.steps_per_epoch or 1)
         self.optimizer = self._method.optimizer(torch.optim, self.scores, work.lr, self._all_steps)
         self.backpropagate = Backpropagation([self._gates])
@@ -89,7 +91,7 @@ class RankingTrainer(EpochTrainer):
             clean = self._clean.index_select(0, self.train.subject.upload(rows))
             return (clean - self.train.score(rows, self._gates)) / self._scale
 
-        gates = self._method.gates(self.scores, (self._steps + 0.5) / self._all_steps, rng)
+        gates = self._method.gates(self.scores[0], (self._steps + 0.5) / self._all_steps, rng)
         self._steps += 1
         self._gates.detach().copy_(gates.detach())
         loss = self.backpropagate(batch, shortfall, self._method.loss)
@@ -102,5 +104,7 @@ class RankingTrainer(EpochTrainer):
         return {}
 
     def finish(self) -> Findings:
-        write_scores(self._folder, self.work.id, self.scores.detach().cpu().numpy())
+        write_scores(
+            self._folder, self.work.id, self._method.result(self.scores.detach()).cpu().numpy()
+        )
         return Findings()

@@ -1,5 +1,6 @@
 """The model under study, run on examples: plainly, or with shortcuts that give the same result."""
 
+import inspect
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ class Subject:
         self.network = stock.rebuild(blueprint, weights).to(device)
         self.is_decoder = blueprint["objective"] == "next_token"
         self.takes_images = blueprint["input"] == "image"
+        arguments = inspect.signature(self.network.forward).parameters
+        self._cache_argument = "cache" if "cache" in arguments else "past_key_values"  # by release
         self._anchor = torch.zeros(0, device=device)
 
     def upload(self, array: np.ndarray) -> Tensor:
@@ -70,7 +73,9 @@ class Subject:
     def keys_and_values(self, prefixes: Sequence[Tokens]) -> Tensor:
         """Packed, with the shape (tokens, layers, 2, heads, width)."""
         inputs = self.inputs(prefixes)
-        cache = self.network.base_model(**inputs, use_cache=True).past_key_values
+        self.network.base_model(
+            **inputs, use_cache=True, **{self._cache_argument: (cache := DynamicCache())}
+        )
         stacked = torch.stack(
             [torch.stack([layer.keys, layer.values], 1) for layer in cache.layers], 1
         )
@@ -150,7 +155,7 @@ class Subject:
         present = inputs["attention_mask"]
         places = self.upload(prefixes.lengths[:, None] + np.arange(present.shape[1])) * present
         mask = torch.cat([padded.attention_mask.long(), present], 1)
-        return {"past_key_values": cache, "position_ids": places, "attention_mask": mask}
+        return {self._cache_argument: cache, "position_ids": places, "attention_mask": mask}
 
     @cached_property
     def window(self) -> float:
