@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from masksweep.masks.settings import CircuitSettings
+from masksweep.masks.settings import CircuitSettings, MaskSettings
 from masksweep.study import document
 from masksweep.study.loading import load_study
 from masksweep.study.written import WrittenStudy
@@ -31,7 +31,8 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_listed_and_no_other():
     page, fields = sections("studies.md"), WrittenStudy.model_fields
-    parts = {name: type(fields[name].default).model_fields for name in fields if name in page}
+    kinds = {name: type(fields[name].default) for name in fields if name in page}
+    parts = {name: kind.model_fields for name, kind in (kinds | {"masks": MaskSettings}).items()}
     assert sorted([*defined(page["The study file"]), *parts]) == sorted(fields)
     for name, keys in parts.items():
         assert sorted(defined(page[name])) == sorted(keys)

@@ -116,7 +116,8 @@ def test_what_is_kept_adds_up_by_neuron_and_by_head(loaded):
     assert len(heads) == (3 * 2 * 4 if "query" in "".join(mask) else 3 * 2)
 
 
-def test_a_contrast_is_welchs_for_two_models_and_paired_for_the_same_ones(language):
+def test_a_contrast_is_welchs_for_two_models_and_paired_for_the_same_ones():
+    language = simulate(models=["bert_small", "bert_small_pretrained"], tensors=2)
     found = contrast(language, models=("bert_small", "bert_small_pretrained")).iloc[1]
     runs = language.runs.query(
         "control == 'trained' and task == @found.task and subroutine == @found.subroutine"

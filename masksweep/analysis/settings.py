@@ -32,6 +32,8 @@ def effective(experiment: Experiment) -> dict[str, Any]:
     del sections["base"]["seeds"]
     for key in {*METHODS[experiment.masks.method].ignores, *experiment.masks.refused} - {"repeats"}:
         del sections["masks"][key]
+    if "keep" not in experiment.masks.axes or not METHODS[experiment.masks.method].is_learned:
+        sections["masks"].pop("refinements", None)
     if model.simclr:
         sections["pretrain"] = dict(experiment.pretrain)
     return {

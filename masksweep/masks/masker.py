@@ -1,6 +1,7 @@
 """The mask learner alone, for any torch module and any loss. It needs no study and no Ray."""
 
 import copy
+import inspect
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
@@ -50,6 +51,11 @@ class Masker:
         # during the backward pass.
         self._plain, self._masked = plain_view(module), plain_view(module)
         known = dict(self._plain.named_modules())
+        if any(inspect.isfunction(vars(layer).get("forward")) for layer in known.values()):
+            raise MasksweepError(
+                "A layer's `forward` was replaced by a function, which would go on using the "
+                "unmasked weights. Define it in a class, or bind it with types.MethodType."
+            )
         names = [layers] if isinstance(layers, str) else list(layers or [""])
         self._weights = maskable(self._plain, [look_up("layer", name, known) for name in names])
         units = units_of(self._plain, self._weights, unit)

@@ -1,9 +1,12 @@
 """Self-attention with no work spent on padding, or in one call where texts are padded."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from masksweep.models.batch import Batch
 
@@ -16,9 +19,12 @@ def attend(query_key_value: Batch, heads: int) -> Tensor:
         query, key, value = (
             p.transpose(1, 2) for p in block.unflatten(2, (3, heads, -1)).unbind(2)
         )
-        context = functional.scaled_dot_product_attention(
-            query, key, value, attn_mask=None if mask is None else mask[:, None, None]
-        )
+        # A GPU's fused kernel works on tiles of 64 tokens, which short texts leave mostly empty.
+        is_short = query.is_cuda and query.shape[2] <= 32
+        with sdpa_kernel(SDPBackend.MATH) if is_short else nullcontext():
+            context = functional.scaled_dot_product_attention(
+                query, key, value, attn_mask=None if mask is None else mask[:, None, None]
+            )
         contexts.append(context.transpose(1, 2).reshape(-1, width))
     return (torch.cat(contexts) if contexts[1:] else contexts[0]).view(*values.shape[:-1], width)
 

@@ -123,6 +123,11 @@ def _resolve(
         raise MasksweepError(
             "a model's `bos` and `dtype` are for tasks with behaviours. Remove them."
         )
+    if isinstance(ranking := given["masks"].get("method"), list):
+        raise MasksweepError(
+            f"masks.method is {ranking}, but for the odd-one-out task {task.choice.name!r} it "
+            f"should be one of {', '.join(METHODS)}."
+        )
     method = METHODS[
         validate(MaskSettings, given["masks"], f"masks, for the task {task.choice.name!r}").method
     ]

@@ -63,9 +63,10 @@ def tf32(allowed: bool) -> Iterator[None]:
     """A GPU's training steps use TF32. Frozen stages and whatever is measured use full float32."""
     # Setting torch's newer flags instead would make any code that reads these ones raise.
     products, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = products.allow_tf32, convolutions.allow_tf32
+    before = products.allow_tf32, convolutions.allow_tf32, convolutions.deterministic
     products.allow_tf32 = convolutions.allow_tf32 = allowed
+    convolutions.deterministic = True  # or the same ResNet trial ends differently each time
     try:
         yield
     finally:
-        products.allow_tf32, convolutions.allow_tf32 = before
+        products.allow_tf32, convolutions.allow_tf32, convolutions.deterministic = before

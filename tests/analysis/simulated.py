@@ -13,6 +13,7 @@ from masksweep.analysis.results import Results
 from masksweep.analysis.selection import AXES
 from masksweep.analysis.statistics import MASK_CONTROLS
 from masksweep.core.settings import Range
+from masksweep.models.catalogue import MODELS
 from masksweep.store.progress import Progress
 from masksweep.store.run_folder import RunFolder
 from masksweep.store.schemas import SCHEMAS
@@ -54,7 +55,7 @@ def simulate(
             task=task,
             model=model,
             builtin_task=task,
-            builtin_model=model,
+            builtin_model=model if model in MODELS else "bert_tiny_pretrained",
             subroutines=subroutines,
             data={},
             pretrain={},

@@ -142,7 +142,11 @@ def test_the_complement_stands_beside_the_other_controls(searched):
 
 def test_scores_has_a_panel_for_each_axis_that_varies(searched):
     subject, verb = np.reshape(figures.scores(searched).axes, (2, 3))
-    assert [axes.get_xlabel() for axes in verb] == ["masks.start", "masks.init", "masks.penalty"]
+    assert [axes.get_xlabel() for axes in verb] == [
+        "first masked stage",
+        "initial score",
+        "penalty",
+    ]
     assert [axes.get_xscale() for axes in verb] == ["linear", "linear", "log"]
     ticks = [label.replace("\N{MINUS SIGN}", "-") for label in labels(verb[2].get_xticklabels())]
     assert list(map(float, ticks)) == pytest.approx(verb[2].get_xticks()) == [1e-7, 1e-5, 1e-3]
@@ -176,7 +180,7 @@ def test_scores_tells_the_outcomes_apart(searched):
 def test_scores_without_a_study_takes_its_axes_from_the_candidates(searched):
     row = figures.scores(replace(searched, study=None)).axes[3:]
     scales = {axes.get_xlabel(): axes.get_xscale() for axes in row}
-    assert scales == {"masks.init": "linear", "masks.start": "linear", "masks.penalty": "log"}
+    assert scales == {"initial score": "linear", "first masked stage": "linear", "penalty": "log"}
 
 
 def test_a_grid_of_magnitude_masks_is_keep_by_start(magnitude):

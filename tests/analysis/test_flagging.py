@@ -20,6 +20,12 @@ def sound(modular):
     return changed(modular, "candidates", "selected", lr=0.005, mask_init=0.02, score=0.5)
 
 
+def test_an_empty_winner_is_flagged_with_its_cause(sound):
+    found = flags(changed(sound, "candidates", WINNER, kept_weights=0))
+    assert found.kind.tolist() == ["frozen_stages_suffice", "empty_mask"]
+    assert "1 winner" in found.message[1]
+
+
 def test_a_sound_study_has_no_flags(sound):
     assert flags(sound).empty
 
@@ -29,7 +35,6 @@ def test_a_sound_study_has_no_flags(sound):
     [
         ("candidates", PRUNED, {"status": "failed", "reason": "no disk"}, "failed", "no disk"),
         ("candidates", PRUNED, {"status": "diverged"}, "diverged", "1 candidate of base model 1"),
-        ("candidates", WINNER, {"kept_weights": 0}, "empty_mask", "1 winner"),
         ("candidates", WINNER, {"kept_weights": 600_000}, "full_mask", "1 winner"),
         ("candidates", WINNER, {"lr": 0.01}, "grid_edge", "1 at the highest masks.lr (0.01)"),
         ("candidates", WINNER, {"mask_init": 0.0}, "grid_edge", "1 at the lowest masks.init (0)"),
@@ -138,4 +143,4 @@ def test_a_complement_that_cannot_match_its_subnetwork(keep, flagged, tmp_path):
     found = flags(results).query("kind == 'small_complement'")
     assert list(found.subroutine) == flagged
     assert found.message.str.startswith("1 of 1 run, on base model 0.").all()
-    assert found.advice.str.contains("masks.keep no value over 0.5").all()
+    assert found.advice.str.contains("holds over half of a tensor").all()

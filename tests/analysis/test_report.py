@@ -100,7 +100,7 @@ def test_the_papers_models_are_set_beside_its_figures(language, tmp_path, only_d
     assert re.search(r"with bert_small_pretrained subject \S+ \+0.72 \S+ -0.48 verb", text)
     for words in ["masks.epochs 10 90", "another vocabulary", "Pretrained against scratch"]:
         assert words in text
-    assert "masks.gate" not in text
+    assert "masks.gate 0.9 0.9" not in text  # it is no departure
     assert "cover the first 1 of 4" in text
     assert len(list(tmp_path.glob("figures/deltas*.pdf"))) == 1
 
@@ -162,9 +162,16 @@ def drawn(monkeypatch):
     return names
 
 
+OF_BEHAVIOURS = {figures.unit_map, figures.dissociation, figures.faithfulness}
+
+
 def test_a_search_of_ranges_gets_scores_and_no_grid(searched, tmp_path, drawn):
     text = Page(searched, tmp_path).text
-    assert set(gallery.OF_EXPERIMENT) - {getattr(figures, name) for name in drawn} == {figures.grid}
+    assert set(gallery.OF_EXPERIMENT) - {getattr(figures, name) for name in drawn} == {
+        figures.grid,
+        figures.damage,
+        *OF_BEHAVIOURS,
+    }
     mean = searched.runs.query("control == 'complement_mask' and subroutine == 'verb'").delta_abl
     assert f"Complement mask delta_abl {mean.mean():+.2f}" in text
     assert "complement mask minus trained ablation" in text

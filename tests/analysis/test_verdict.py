@@ -150,7 +150,9 @@ def test_a_failed_candidate_makes_its_own_verdict_provisional(modular):
 
 
 def test_a_failed_pretraining_makes_its_models_verdicts_provisional(modular):
-    failed = pd.DataFrame({"model": modular.runs.model[:1], "status": "failed"})
+    failed = pd.DataFrame(
+        {"model": modular.runs.model[:1], "status": "failed", "reason": "no disk"}
+    )
     answers = verdicts(replace(emptied(modular, *SCHEMAS), pretraining=failed))
     assert answers.provisional.all()
     assert answers.explanation.str.contains("1 pretraining failed").all()

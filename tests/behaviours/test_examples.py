@@ -147,10 +147,10 @@ def by_definition(network, gates, values, example, metric):
     )
 
 
-def subject_of(kind, folder, device, dtype=torch.float32, **arguments):
+def subject_of(kind, folder, device, stored=torch.float32, **arguments):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **TEXT | DECODERS[kind] | {"vocab_size": 32})
-    transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).save_pretrained(folder)
+    transformers.AutoModelForCausalLM.from_config(config, dtype=stored).save_pretrained(folder)
     save_tokenizer(folder)
     network, blueprint = stock.fetch({"pretrained": str(folder), **arguments}, "next_token", "text")
     return Subject(blueprint, stock.weights_of(network), torch.device(device))

@@ -38,7 +38,7 @@ def test_both_methods_find_the_known_heads_and_they_dissociate(found):
     assert answers.explanation.str.contains("this one model").all()
     for row in found.dissociation.itertuples():
         expected = (row.subroutine == row.measured_on) == (row.intervention == "keep")
-        assert row.retained == pytest.approx(expected, abs=0.1)
+        assert row.retained == pytest.approx(float(expected), abs=0.1)
         assert row.ci_low <= row.retained <= row.ci_high
     scores = mib_scores(found).groupby("method").cmd.mean()
     assert scores["integrated_gradients"] < scores["random"]

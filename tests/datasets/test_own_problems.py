@@ -60,7 +60,7 @@ def test_texts_come_back_as_given(tmp_path, texts):
     own = TASK.entry(tmp_path)
     for key, expected in texts.items():
         assert [problem.items for problem in generate(own, *key)] == expected
-    assert set(TASK.files(tmp_path)) == set(tmp_path.rglob("*.jsonl"))
+    assert set(TASK.shipped_files(tmp_path)) == set(tmp_path.rglob("*.jsonl"))
     sizes = own.defaults["data"]
     assert sizes["partition_test"] <= sizes["test"]
 
@@ -126,7 +126,7 @@ def test_strips_are_cut_to_the_pixel(tmp_path, images):
         [problem] = generate(own, *key)
         assert np.array_equal(problem.items, tiles)
     assert generate(own, "base", "val", image_size=32)[0].items[0].shape == (32, 32, 3)
-    assert len(TASK.files(tmp_path)) == 13
+    assert len(TASK.shipped_files(tmp_path)) == 13
 
 
 def test_one_image_in_two_splits_is_refused(tmp_path, images, monkeypatch):

@@ -83,7 +83,7 @@ def test_declared_files_are_shipped_and_hashed(tmp_path):
         (tmp_path / "words.txt").write_text(words)
         contents.add(TASK.entry(tmp_path).content)
     assert len(contents) == 2
-    assert TASK.files(tmp_path) == [tmp_path / "my_task.py", tmp_path / "words.txt"]
+    assert TASK.shipped_files(tmp_path) == [tmp_path / "my_task.py", tmp_path / "words.txt"]
 
 
 def test_images_are_fitted_to_the_size(tmp_path):

@@ -3,6 +3,7 @@
 import copy
 import math
 import pickle
+from types import MethodType
 
 import pytest
 import torch
@@ -60,11 +61,7 @@ def test_magnitude_keeps_the_largest_of_the_units_that_exist():
 @pytest.mark.parametrize("unit", ["weight", "neuron", "head"])
 @pytest.mark.parametrize("method", [*LEARNED, "magnitude"])
 def test_a_study_runs_with_it(method, unit, tmp_path):
-    own = (
-        {"keep": 0.5}
-        if method == "magnitude"
-        else {"lr": 0.01, "init": 0, "penalty": 1e-8, "repeats": 1}
-    )
+    own = {"keep": 0.5} if method == "magnitude" else {"keep": 0.5, "repeats": 1}
     masks = {**own, "method": method, "unit": unit, "start": "all", "epochs": 2, "gate": 0}
     study = {**LANGUAGE, "masks": masks, "controls": ["random_mask", "complement_mask"]}
     results = run_here(study, tmp_path)
@@ -129,6 +126,9 @@ def test_the_learner_spares_an_embedding_tied_to_a_masked_layer():
 def test_a_recurrent_layer_runs_without_dropout_and_gets_it_back(device):
     module = nn.ModuleDict({"head": nn.Linear(4, 4), "lstm": nn.LSTM(4, 4, 2, dropout=0.5)})
     module.forward = lambda inputs: module.lstm(module.head(inputs))[0]
+    with pytest.raises(MasksweepError, match="MethodType"):
+        Masker(module)
+    module.forward = MethodType(lambda self, inputs: self.lstm(self.head(inputs))[0], module)
     masker, inputs = Masker(module.to(device)), torch.ones(3, 4, device=device)
     assert torch.equal(masker(inputs), masker(inputs))
     masker.step(masker(inputs).sum())

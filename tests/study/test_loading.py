@@ -35,7 +35,7 @@ def test_defaults_are_the_papers(load):
     assert (masks.start, masks.penalty) == (["all", "last_two", "last"], [1e-8])
     assert (masks.epochs, masks.batch_size, masks.final_temperature) == (90, 64, 200)
     assert (masks.gate, masks.early_pruning, masks.repeats) == (0.9, True, 3)
-    assert study.controls == ["random_network", "random_mask"]
+    assert study.controls == ["random_network", "random_mask", "random_damage"]
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -86,7 +86,8 @@ def test_a_users_model_gets_a_whole_card_until_its_kind_of_trial_is_measured():
         {"tasks": "anaphora_plural", "models": model, "masks": {"start": ["all", "last"]}}
     )
     to_do, placement = Forecast.of(study, Inputs(None), {}).to_do, Placement(study, [GPU])
-    base, first, last = to_do["base"][0], to_do["search"][0], to_do["search"][-1]
+    base, by_start = to_do["base"][0], {r.place["mask_start"]: r for r in to_do["search"]}
+    first, last = by_start["all"], by_start["last"]
 
     def after(request, gigabytes, parts=1):
         facts = {"card_bytes": 24e9, "gpu_bytes": gigabytes * 1e9, "batch_parts": parts}

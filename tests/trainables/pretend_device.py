@@ -56,6 +56,8 @@ class Accelerator(TorchDispatchMode):
         if operator is TRANSFERS[0]:
             ends_remote = isinstance(args[0], Remote)
         waits = not ends_remote or WAITING_TAGS.intersection(operator.tags)
+        if operator is torch.ops.aten.index.Tensor and ends_remote:  # only a mask has to be counted
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
         assert self.may_wait or not waits, f"{operator} makes the host wait"
         args, kwargs = trees.tree_map_only(Remote, lambda tensor: tensor.local, (args, kwargs))
         result = operator(

@@ -103,13 +103,17 @@ def test_padded_texts_give_what_packed_ones_do(start, tmp_path, monkeypatch):
 def test_replayed_and_streamed_steps_give_the_plain_losses(
     study, step, device, tmp_path, monkeypatch
 ):
-    study = changed(study, data={"train": 44}, base={"epochs": 4, "lr": 1e-5}, masks={"epochs": 4})
+    study = changed(
+        study, data={"train": 44}, base={"epochs": 4, "lr": 1e-5}, masks={"epochs": 4, "lr": 1e-4}
+    )
+    # At a high rate, a tiny ResNet's loss turns a rounding error into another course.
     monkeypatch.setattr("masksweep.trainables.trainer.tf32", lambda _: tf32(False))
     bench = Bench(study, tmp_path, device=device)
     work = bench.work(step)
     replayed = bench.trial(work, compile=False)
     losses = replayed.run().history["loss"]
     assert sorted(replayed.trainer.replay._graphs) == [4, 8]
+    assert bench.trial(work, compile=False).run().history["loss"] == losses
     monkeypatch.setattr(feed, "has_room", lambda *_: False)
     bench.workspace.release()
     streamed = bench.trial(work, compile=False)

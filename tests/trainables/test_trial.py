@@ -40,7 +40,8 @@ def test_a_trial_resumes_to_the_same_result(study, stage, damaged, tmp_path):
     cut_off = bench.trial(work, checkpoint_seconds=0)
     cut_off.step(), cut_off.step()
     if damaged:
-        bench.folder.write_checkpoint(work.id, bench.folder.read_checkpoint(work.id)[:-100])
+        content = bench.folder.read_checkpoint(work.id)[:-100]
+        bench.folder.write(f"checkpoints/{work.id}.safetensors", content)
     record = bench.trial(work).run()
     assert record.provenance["resumed_at"] == (0 if damaged else 2)
     assert measurements(record) == measurements(expected)
@@ -50,6 +51,8 @@ def test_a_trial_resumes_to_the_same_result(study, stage, damaged, tmp_path):
 @pytest.mark.parametrize("study", [LANGUAGE, VISION])
 def test_the_result_is_the_same_when_the_prefix_does_not_fit(study, tmp_path, device):
     records, masks = [], []
+    if device == "cuda":  # kernels differ by batch, and a high rate blows their rounding up
+        study = changed(study, masks={"lr": 1e-4})
     for cache_gb in (1, 0):
         bench = Bench(study, tmp_path / str(cache_gb), cache_gb, device)
         work = bench.work("search", mask_start="last")
@@ -152,8 +155,9 @@ def test_bf16_lowers_the_forward_pass_and_keeps_scores_in_float32(study, tmp_pat
 
 @pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 def test_a_compiled_step_gives_the_same_losses_and_compiles_once(tmp_path, device):
-    bench = Bench(changed(VISION, masks={"lr": [0.01, 0.02]}), tmp_path, device=device)
-    first, second = (bench.work("search", mask_start="last", lr=lr) for lr in (0.01, 0.02))
+    rates = [1e-4, 2e-4] if device == "cuda" else [0.01, 0.02]  # a high one blows TF32's errors up
+    bench = Bench(changed(VISION, masks={"lr": rates}), tmp_path, device=device)
+    first, second = (bench.work("search", mask_start="last", lr=lr) for lr in rates)
     graphs = torch._dynamo.utils.counters["stats"]
     plain, compiled = (bench.trial(first, compile=wanted).run() for wanted in (False, True))
     assert compiled.history["loss"] == pytest.approx(plain.history["loss"], rel=1e-3)

@@ -46,7 +46,7 @@ def describe(behaviours: dict[str, Behaviour], root: Path) -> TaskEntry:
         {
             "behaviours": {name: b.model_dump(exclude_none=True) for name, b in behaviours.items()},
             "contents": contents,
-            "root": str(root.resolve()),
+            "root": str(root.resolve()) if any(b.file for b in behaviours.values()) else "",
         },
         {"data": SIZES},
         objective="classification" if classifies else "next_token",

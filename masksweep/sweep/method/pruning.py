@@ -15,6 +15,7 @@ VERSION = 2  # raise it with any change, so that earlier prunings no longer stan
 _HURDLES = [(1 / 3, 0.3), (3 / 4, 0.75)]
 _COLLAPSED = 0.4
 _WHOLE = 0.9
+_HOPELESS = 1.5  # scores that need this many schedules to cross zero will not do so in one
 _CHANCE_LOSS = 1.38  # just under ln 4
 
 
@@ -39,6 +40,8 @@ def reason_to_prune(history: History, epochs: int, gate: float, crossing: float 
         return f"collapsed to {kept:,.0f} weights and chance by epoch {done} of {epochs}"
     # Until its scores cross zero a candidate has shown nothing, so its schedule counts from there.
     idle = max(math.floor(crossing), _epochs_whole(history))
+    if crossing > _HOPELESS * epochs:
+        idle = 0
     if idle >= done:
         return None
     best = best_of_last(math.ceil(epochs / 10))

@@ -57,7 +57,8 @@ class BehaviourFeed:
             self.score(rows, gates),
             1e-3 if self.subject.network.dtype == torch.float32 else 0.05,
         )
-        for skipped in [*self._shared_prefixes(), self._skipped]:
+        is_plain = self.subject.has_plain_head(self.examples[0].prompt)
+        for skipped in [*self._shared_prefixes(), self._skipped] if is_plain else []:
             self.plain, self._skipped = False, skipped
             try:
                 if (self.score(rows, gates) - expected).norm() <= tolerance * (
@@ -88,9 +89,16 @@ class BehaviourFeed:
 
     @torch.no_grad()
     def score_all(self, gates: Tensor | None, counterfactual: bool = False) -> np.ndarray:
+        """With several rows of gates, the examples take them in turn."""
         order = np.argsort(self._sizes("replacements"), kind="stable")  # so that little is padded
-        found = torch.cat([self.score(rows, gates, counterfactual) for rows in self._chunks(order)])
-        return found.double().cpu().numpy()[np.argsort(order)]
+        gatings = [None] if gates is None else list(torch.atleast_2d(gates)[: len(self)])
+        parts = [order[n :: len(gatings)] for n in range(len(gatings))]
+        found = [
+            self.score(rows, gating, counterfactual)
+            for gating, part in zip(gatings, parts, strict=True)
+            for rows in self._chunks(part)
+        ]
+        return torch.cat(found).double().cpu().numpy()[np.argsort(np.concatenate(parts))]
 
     @torch.no_grad()
     def mean_activations(self) -> Tensor:

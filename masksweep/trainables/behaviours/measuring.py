@@ -17,6 +17,8 @@ from masksweep.trainables.workspace import Workspace
 
 MIB_SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
 _BISECTIONS = 6
+# Among few units one random draw says little, so the examples share several draws between them.
+_DRAWS, _MANY_UNITS = 16, 100_000
 
 
 @dataclass
@@ -88,18 +90,24 @@ class Interventions(_Measuring):
             yield "random_mask", "remove_own", ~self._like(own, rng)
         if "random_damage" in self.work.controls and len(self.work.behaviours) > 1:
             share = self._share_that_hurts_as_much(~own, rng)
-            yield "random_damage", "remove_own", rng.random(len(own), np.float32) >= share
+            yield "random_damage", "remove_own", self._places(rng) >= share
+
+    def _places(self, rng: np.random.Generator) -> np.ndarray:
+        """A uniform number for each draw and unit."""
+        count = self.rig.gates.count
+        return rng.random((_DRAWS if count < _MANY_UNITS else 1, count), np.float32)
 
     def _like(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """As many heads and as many MLP blocks, or as many neurons or weights, at random."""
-        gates, drawn = self.rig.gates, chosen.copy()
+        gates, places = self.rig.gates, self._places(rng)
+        drawn = np.zeros(places.shape, bool)
         is_block = np.repeat([site.place == "output" for site in gates.sites], gates.sizes)
         for kind in (is_block, ~is_block):
-            drawn[kind] = rng.permutation(chosen[kind])
+            drawn[:, kind] = chosen[kind][places[:, kind].argsort(1)]
         return drawn
 
     def _share_that_hurts_as_much(self, kept: np.ndarray, rng: np.random.Generator) -> float:
-        behaviour, places = self.work.behaviours[0], rng.random(len(kept), np.float32)
+        behaviour, places = self.work.behaviours[0], self._places(rng)
         level = 1 - AS_MUCH * (1 - np.clip(self.rig.retained(behaviour, "val", kept), 0, 1))
         low, high = 0.0, 1.0
         for _ in range(_BISECTIONS):

@@ -144,6 +144,17 @@ class Subject:
         )
         return measure(totals.view(signs.shape), self.upload(signs))
 
+    def has_plain_head(self, prompt: Any) -> bool:
+        """Whether its logits are its output layer's, with no cap or scale."""
+        if not self.is_decoder:
+            return True
+        inputs, head = self.inputs([prompt]), self.network.get_output_embeddings()
+        try:
+            own = head(self.network.base_model(**inputs).last_hidden_state)
+            return torch.equal(own.float(), self.network(**inputs).logits.float())
+        except Exception:
+            return False
+
     def _after(self, prefixes: Batch, inputs: dict[str, Tensor]) -> dict[str, Any]:
         assert prefixes.lengths is not None
         padded, cache = prefixes.to(self.device).padded(), DynamicCache()
