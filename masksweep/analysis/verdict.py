@@ -49,7 +49,7 @@ def judge(results: Results, findings: pd.DataFrame) -> pd.DataFrame:
     """`verdicts`, for results whose effects are known to be current, and their flags."""
     case = _Case(results, findings)
     rows = [*map(case.row, tables.questions(results)), *behaviours.answers(results)]
-    return pd.DataFrame(rows, columns=COLUMNS).fillna({"flags": ""})
+    return pd.DataFrame([{"flags": ""} | row for row in rows], columns=COLUMNS)
 
 
 class _Case:

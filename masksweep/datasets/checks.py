@@ -14,7 +14,7 @@ from masksweep.datasets.problems import ProblemSet
 from masksweep.datasets.shortcuts import LIMIT, check_shortcuts, cue_accuracy
 from masksweep.objectives.odd_one_out import CHANCE
 
-VERSION = 2
+VERSION = 3
 UNDOING_CUE = 0.8  # a cue this good could be most of what a subnetwork does
 # Under the first count a test split is flagged, and under the second it shows nothing.
 FEW = {"distinct odd items": (20, 8), "groups": (5, 3)}
@@ -29,6 +29,8 @@ def measure(recipe: ProblemSet) -> dict[str, Any]:
         group_of = table.groups_of_items(recipe.split)
         counts["groups"] = len(set(group_of.values()))
     cues = {} if recipe.entry.input == "symbol" else check_shortcuts(problems)
+    if recipe.own is None:  # the built-in tasks are about number, which that ending marks
+        cues.pop("words ending in s", None)
     if recipe.has_images:
         cues["margin"] = cue_accuracy(np.array([list(map(_margin, p.items)) for p in problems]))
     names = ([identity(item) for item in problem.items] for problem in problems)

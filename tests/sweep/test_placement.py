@@ -86,7 +86,7 @@ def test_a_users_model_gets_a_whole_card_until_its_kind_of_trial_is_measured():
         {"tasks": "anaphora_plural", "models": model, "masks": {"start": ["all", "last"]}}
     )
     to_do, placement = Forecast.of(study, Inputs(None), {}).to_do, Placement(study, [GPU])
-    base, by_start = to_do["base"][0], {r.place["mask_start"]: r for r in to_do["search"]}
+    base, by_start = to_do["base"][0], {r.labels["mask_start"]: r for r in to_do["search"]}
     first, last = by_start["all"], by_start["last"]
 
     def after(request, gigabytes, parts=1):

@@ -1,4 +1,4 @@
-# For a study that has no good settings yet: Optuna searches wide ranges of penalty, rate and init.
+# A search with a fixed penalty, where Optuna tries wide ranges of penalty, rate and init.
 # Put your own task and model in place of these two.
 tasks: [subject_verb_singular]
 models: [bert_tiny_pretrained]

@@ -37,6 +37,7 @@ from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.search import Settings, search, sizes_beside
 
 Branch = Generator[list[Request], None, None]
+_AS_HARMFUL = 0.05  # about the noise of a validation accuracy
 _GOOD_ENOUGH = 0.7  # a score so near its ceiling that no other size could do much better
 _CONVERGED = 0.9  # a lower gate does not make a plateau convergence
 
@@ -242,7 +243,8 @@ class Protocol:
             best = _winner(tried)
             if best and (best.step == "sparsify" or best.objective >= _GOOD_ENOUGH):
                 break
-            yield from self._measured(more := list(map(make, sizes_beside(tried, best, round))))
+            anchor = best and _smallest_as_harmful(tried, best)
+            yield from self._measured(more := list(map(make, sizes_beside(tried, anchor, round))))
             tried += more
         return tried
 
@@ -423,6 +425,13 @@ def _shared(work: Work, *names: str) -> dict[str, Any]:
 def _best_first(tried: list[Request]) -> list[Request]:
     finished = [request for request in tried if request.finished]
     return sorted(finished, key=lambda request: (-request.objective, *request.labels.values()))
+
+
+def _smallest_as_harmful(tried: list[Request], best: Request) -> Request:
+    """Past the size that hurts its own subroutine as much, a mask can only hurt the other more."""
+    level = best.metrics["abl_target_acc"] + _AS_HARMFUL
+    as_harmful = (r for r in tried if r.may_win and r.metrics["abl_target_acc"] <= level)
+    return min(as_harmful, key=lambda request: request.labels["keep"])
 
 
 def _winner(tried: list[Request]) -> Request | None:
