@@ -82,7 +82,8 @@ def _checkpoint_file(module: Any) -> str:
 
 
 def _without_models(keys: dict[str, Any]) -> dict[str, Any]:
-    if not _is_module(model := keys.get("huggingface", keys.get("python"))):
+    model: Any = keys.get("huggingface", keys.get("python"))
+    if not _is_module(model):
         return keys
     if "python" in keys or not hasattr(model, "save_pretrained"):
         raise MasksweepError(

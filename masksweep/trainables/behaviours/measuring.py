@@ -18,7 +18,7 @@ from masksweep.trainables.workspace import Workspace
 MIB_SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
 _BISECTIONS = 6
 # Among few units one random draw says little, so the examples share several draws between them.
-_DRAWS, _MANY_UNITS = 16, 100_000
+_MOST_DRAWS, _ENOUGH_UNITS = 16, 500
 
 
 @dataclass
@@ -95,7 +95,7 @@ class Interventions(_Measuring):
     def _places(self, rng: np.random.Generator) -> np.ndarray:
         """A uniform number for each draw and unit."""
         count = self.rig.gates.count
-        return rng.random((_DRAWS if count < _MANY_UNITS else 1, count), np.float32)
+        return rng.random((min(max(_ENOUGH_UNITS // count, 1), _MOST_DRAWS), count), np.float32)
 
     def _like(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """As many heads and as many MLP blocks, or as many neurons or weights, at random."""
