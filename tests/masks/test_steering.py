@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from masksweep import Masker, MasksweepError
+from masksweep.analysis import figures
 from masksweep.study.loading import load_study
 from tests.studies import LANGUAGE, PLANTED, Bench, changed, run_here
 
@@ -52,6 +53,12 @@ def test_with_no_settings_the_planted_module_is_found_and_its_control_has_its_si
     assert sizes.random.tolist() == pytest.approx(sizes.trained.tolist(), abs=1)
     assert (results.runs.query("control == 'trained'").delta_abl < -0.5).all()
     assert "pruned" in set(results.candidates.status)
+    for axes in figures.scores(results).axes:  # the refined sizes are drawn too
+        low, high = axes.get_xlim()
+        places = [
+            x for dots in axes.lines if dots.get_linestyle() == "None" for x in dots.get_xdata()
+        ]
+        assert places and all(low < x < high for x in places)
 
 
 def test_a_search_that_finds_nothing_tries_larger_masks(tmp_path):

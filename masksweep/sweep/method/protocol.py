@@ -241,7 +241,8 @@ class Protocol:
         )
         for round in range(1, masks.refinements + 1):
             best = _winner(tried)
-            if best and (best.step == "sparsify" or best.objective >= _GOOD_ENOUGH):
+            # A good score may still be on a knife's edge, so the first round always runs.
+            if best and (best.step == "sparsify" or (round > 1 and best.objective >= _GOOD_ENOUGH)):
                 break
             anchor = best and _smallest_as_harmful(tried, best)
             yield from self._measured(more := list(map(make, sizes_beside(tried, anchor, round))))
