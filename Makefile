@@ -8,7 +8,7 @@ quickstart: $(VENV)/installed
 	$(BIN)/masksweep run quickstart
 
 test: $(VENV)/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # It installs nothing, so that it works with no network.
 gpu:

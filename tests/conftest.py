@@ -23,3 +23,8 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     return request.param
+
+
+def pytest_collection_modifyitems(items):
+    """The tests with real clusters are the longest, so they start first."""
+    items.sort(key=lambda item: item.path.name not in ("test_cluster.py", "test_local_ray.py"))
