@@ -19,7 +19,7 @@ ONE_MODEL = (
     "This speaks of this one model: the intervals cover its examples and the search's seeds, and "
     "not other training runs."
 )
-MORE = "Add examples, or raise masks.repeats."
+MORE = "Raise masks.repeats or data.test, and give a file enough rows to fill that."
 TOO_FEW = "too little data to say"
 
 
@@ -37,14 +37,14 @@ def answers(results: Results) -> Iterator[dict[str, Any]]:
     circuits = {(c.task, c.model, c.subroutine): c for c in results.circuits.itertuples()}
     for question in questions(results):
         circuit, row = circuits.get(question), dict(zip(QUESTION, question, strict=True))
-        is_open = not tables.is_finished(results) or (
-            circuit is not None and circuit.status == "failed"
-        )
+        # Each verdict rests on the other behaviours' trials too.
+        failed = rows_where(results.circuits, task=question[0], model=question[1], status="failed")
+        is_open = not tables.is_finished(results) or not failed.empty
         found = _judged(results, circuit, resampled.get(question[:2]), is_open)
         if is_open:
             cause = (
-                f"a trial failed ({circuit.reason})"
-                if circuit and circuit.status == "failed"
+                f"a trial of {failed.subroutine.iloc[0]} failed ({failed.reason.iloc[0]})"
+                if len(failed)
                 else "the study is unfinished"
             )
             found["explanation"] += f" Provisional: {cause}."
@@ -58,6 +58,15 @@ def _judged(
         return {
             "verdict": rule.NOT_TESTED,
             "explanation": f"The model does not have this behaviour: {circuit.reason}.",
+        }
+    if circuit and resampled and (left := resampled.without_any_unit(circuit.subroutine)) > SPARED:
+        return {
+            "verdict": rule.NOT_TESTED,
+            "explanation": (
+                f"With every unit ablated the model still retains {left:.2f} of this behaviour, so "
+                "ablation cannot show where it lies. Give examples in which no one answer is "
+                "always right, and counterfactuals for them, or choose another masks.unit."
+            ),
         }
     if (
         circuit is None
@@ -108,30 +117,33 @@ def _judged(
 
 def _localised(resampled: resampling.Resampled, name: str) -> tuple[str, str]:
     """A subnetwork must suffice and be needed, each more than a random one of its size."""
-    kept, removed = (
-        resampled.retained(name, "trained", how)[name].clip(0, 1) for how in ("keep", "remove")
-    )
-    margins = [(kept, SPARED), (1 - removed, SIZEABLE)]
+
+    def shown(control: str, intervention: str) -> str:
+        return f"{resampled.retained(name, control, intervention)[name][0].mean():.2f}"
+
+    kept, removed = (resampled.margins(name, "trained", how)[name] for how in ("keep", "remove"))
+    needs = {
+        "the subnetwork alone keeps over half of it": (kept, SPARED),
+        "the model needs the subnetwork": (1 - removed, SIZEABLE),
+    }
     text = (
-        f"Alone, the subnetwork retains {kept[0].mean():.2f} of the behaviour, and the model "
-        f"without it {removed[0].mean():.2f}."
+        f"Alone, the subnetwork retains {shown('trained', 'keep')} of the behaviour, and the "
+        f"model without it {shown('trained', 'remove')}."
     )
-    if random := resampled.retained(name, "random_mask", "keep"):
-        by_chance = (
-            random[name].clip(0, 1),
-            resampled.retained(name, "random_mask", "remove_own")[name].clip(0, 1),
-        )
-        margins += [(kept - by_chance[0], SIZEABLE), (by_chance[1] - removed, SIZEABLE)]
+    if random := resampled.margins(name, "random_mask", "keep"):
+        without = resampled.margins(name, "random_mask", "remove_own")
+        needs["it does better alone than a random one"] = (kept - random[name], SIZEABLE)
+        needs["it is needed more than a random one"] = (without[name] - removed, SIZEABLE)
         text += (
-            f" With a random one of its size, these are {by_chance[0][0].mean():.2f} and "
-            f"{by_chance[1][0].mean():.2f}."
+            f" With a random one of its size, these are {shown('random_mask', 'keep')} and "
+            f"{shown('random_mask', 'remove_own')}."
         )
-    intervals = [(resampled.interval(quantity), bound) for quantity, bound in margins]
-    if all(interval.is_above(bound) for interval, bound in intervals):
-        return LOCALISED, text
-    if all(interval.may_be_above(bound) for interval, bound in intervals):
-        return TOO_FEW, f"{text} But the intervals are wide. {MORE}"
-    return NOT_LOCALISED, text
+    intervals = {k: (resampled.interval(quantity), bound) for k, (quantity, bound) in needs.items()}
+    if refuted := [k for k, (interval, bound) in intervals.items() if interval.high <= bound]:
+        return NOT_LOCALISED, f"{text} It is not true that {refuted[0]}."
+    if unshown := [k for k, (interval, bound) in intervals.items() if not interval.is_above(bound)]:
+        return TOO_FEW, f"{text} The intervals leave open whether {listed(unshown)}. {MORE}"
+    return LOCALISED, text
 
 
 def _notes(results: Results, circuit: Any) -> Iterator[str]:
@@ -144,6 +156,9 @@ def _notes(results: Results, circuit: Any) -> Iterator[str]:
                 f"It shares {circuit.shared_units:,.0f} with another behaviour, and those "
                 f"are left in place: {listed(shared, 24)}."
             )
+    others = rows_where(results.circuits, task=circuit.task, model=circuit.model)
+    if len(without := others.subroutine[others.method.isna()]):
+        yield f"There is no subnetwork of {listed(without)}, so no unit counts as shared with that."
     uneven = rows_where(results.examples, **where, same_length=False).row
     if len(uneven):
         yield (

@@ -15,7 +15,7 @@ from masksweep.store.run_folder import RunFolder
 
 @dataclass(frozen=True)
 class Circuit:
-    """The subnetwork of the first seed. `table` has a row for every unit."""
+    """The subnetwork of the seed that did best on validation data. `table` has every unit."""
 
     units: list[str]
     table: pd.DataFrame = field(repr=False)
@@ -61,7 +61,7 @@ class Circuit:
             config.get("use_parallel_residual") or config.get("parallel_attn")
         ) or config["model_type"] in ("gptj", "phi")
         scored = {
-            row.unit: {"score": row.score, "in_graph": bool(row.selected)}
+            row.unit: {"score": row.seed_score, "in_graph": bool(row.selected)}
             for row in self.table.itertuples()
         }
         nodes: dict[str, dict[str, Any]] = {"input": {"in_graph": True}}

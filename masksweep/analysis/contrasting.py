@@ -24,6 +24,11 @@ def contrast(
         (first, first if second is None else second), models or (None, None), strict=True
     ):
         results = opened(source)
+        if results.runs.empty and len(results.circuits):
+            raise MasksweepError(
+                "A contrast needs several base models on each side, and behaviours have one. "
+                "Compare the intervals in the table `dissociation`."
+            )
         runs = rows_where(measured_runs(results.runs), control="trained")
         by_model = dict(iter(runs.groupby("model")))
         if model is None and (len(by_model) != 1 or second is None):

@@ -7,7 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from masksweep.analysis.behaviours import LOCALISED, NOT_LOCALISED
 from masksweep.analysis.results import Results
+from masksweep.analysis.statistics import QUESTION
+from masksweep.analysis.tables import rows_where
 from masksweep.analysis.verdict import verdicts
 from masksweep.core.errors import look_up
 
@@ -41,7 +44,11 @@ def verdict_table(results: Results, format: str = "markdown") -> str:
             *(" ".join(str(name).split()) for name in (row.task, row.model, row.subroutine)),
             row.verdict + " (provisional)" * row.provisional,
             str(row.base_models),
-            *(_effect(row, column) for column in ("delta_sub", "delta_abl")),
+            *(
+                [_effect(row, column) for column in ("delta_sub", "delta_abl")]
+                if row.verdict not in (LOCALISED, NOT_LOCALISED)
+                else [_retained(results, row, how) for how in ("keep", "remove")]
+            ),
         ]
         for row in answers.itertuples()
     ]
@@ -49,7 +56,19 @@ def verdict_table(results: Results, format: str = "markdown") -> str:
 
 
 def _effect(row: Any, column: str) -> str:
-    mean, low, high = (getattr(row, column + part) for part in ("", "_low", "_high"))
+    return _cell(*(getattr(row, column + part) for part in ("", "_low", "_high")))
+
+
+def _retained(results: Results, row: Any, intervention: str) -> str:
+    """A behaviour that is studied alone has no other to subtract."""
+    question = {key: getattr(row, key) for key in QUESTION}
+    found = rows_where(results.dissociation, **question, intervention=intervention)
+    return (
+        _cell(*found[["retained", "ci_low", "ci_high"]].astype(float).iloc[0]) if len(found) else ""
+    )
+
+
+def _cell(mean: float, low: float, high: float) -> str:
     return (
         ""
         if math.isnan(mean)

@@ -4,6 +4,7 @@ A quantity is an array of shape (1 + RESAMPLES, seeds), whose first row is the d
 """
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Resampled:
     """What each intervention retains, for one task and model."""
 
     def __init__(self, measurements: pd.DataFrame) -> None:
-        is_end = measurements.intervention.isin(["intact", "baseline"])
+        is_end = measurements.intervention.isin(["intact", "baseline", "empty"])
         self._rows, ends = measurements[~is_end], measurements[is_end]
         self._ends = {(row.measured_on, row.intervention): row.values for row in ends.itertuples()}
         self._weights, counts = {}, list[int]()
@@ -38,7 +39,33 @@ class Resampled:
             counts.append(len(names))
         self.groups = min(counts, default=0)
 
-    def retained(self, subroutine: str, control: str, intervention: str) -> dict[str, np.ndarray]:
+    def without_any_unit(self, name: str) -> float:
+        """The share of its margin over chance that a behaviour keeps with every unit ablated."""
+        if (name, "empty") not in self._ends:
+            return 0
+        chance = max(self._ends[name, "baseline"].mean(), 0)
+        empty, intact = (self._ends[name, end].mean() - chance for end in ("empty", "intact"))
+        return empty / max(intact, ROUNDING)
+
+    def margins(self, subroutine: str, control: str, intervention: str) -> dict[str, np.ndarray]:
+        """What is retained, on the scale that a verdict needs, and clipped to it.
+
+        A counterfactual can lie far under chance, and a model with no units left far over it.
+        """
+        found = self.retained(subroutine, control, intervention, self._floor)
+        return {name: quantity.clip(0, 1) for name, quantity in found.items()}
+
+    def _floor(self, name: str) -> np.ndarray:
+        baseline = self._ends[name, "baseline"]
+        return max(baseline, 0 * baseline, self._ends.get((name, "empty"), baseline), key=np.mean)
+
+    def retained(
+        self,
+        subroutine: str,
+        control: str,
+        intervention: str,
+        zero: Callable[[str], np.ndarray] | None = None,
+    ) -> dict[str, np.ndarray]:
         """By the subroutine that it is measured on. 1 is the intact model, and 0 the baseline."""
         rows = self._rows
         rows = rows[
@@ -48,7 +75,8 @@ class Resampled:
         ]
         found = {}
         for name, own in rows.sort_values("repeat").groupby("measured_on"):
-            weights, baseline = self._weights[name], self._ends[name, "baseline"]
+            weights = self._weights[name]
+            baseline = zero(name) if zero else self._ends[name, "baseline"]
             gap = weights @ (self._ends[name, "intact"] - baseline)
             found[name] = (
                 weights
@@ -75,30 +103,31 @@ class Resampled:
 
     def evidence(self, name: str, removal: str) -> Evidence | None:
         """Against several other subroutines the worst case counts. With none, it is None."""
-
-        def sides(
-            control: str, intervention: str, worst: Any
-        ) -> tuple[np.ndarray, np.ndarray] | None:
-            found = {k: v.clip(0, 1) for k, v in self.retained(name, control, intervention).items()}
-            own = found.pop(name, None)
-            return (
-                None
-                if own is None or not found
-                else (own, worst(found.values(), key=lambda v: v[0].mean()))
-            )
-
-        kept, removed = sides("trained", "keep", max), sides("trained", removal, min)
-        if not (kept and removed):
+        kept, removed = (self.margins(name, "trained", how) for how in ("keep", removal))
+        if not (others := sorted(kept.keys() & removed.keys() - {name})) or name not in kept:
             return None
-        selective, beyond = removed[1] - removed[0], {}
+
+        def worst(quantities: Iterable[np.ndarray]) -> Interval:
+            return Interval(*np.min(list(map(self.interval, quantities)), 0).tolist())
+
+        beyond, deltas = {}, {}
         for control in ("random_mask", "complement_mask", DAMAGE):
-            if (theirs := sides(control, removal, min)) and theirs[0].shape == selective.shape:
-                lead = selective - (theirs[1] - theirs[0])
-                lead = np.minimum(lead, removed[1] - theirs[1]) if control == DAMAGE else lead
-                beyond[control] = self.interval(lead)
-        parts = (kept[0] - kept[1], selective, 1 - removed[0], removed[1])
-        favours, selective_, harm, other_keeps = map(self.interval, parts)
-        return Evidence(favours, selective_, harm, other_keeps, beyond)
+            theirs = self.margins(name, control, removal)
+            if theirs.keys() == removed.keys() and theirs[name].shape == removed[name].shape:
+                spares = [removed[other] - theirs[other] for other in others]
+                leads = [more + theirs[name] - removed[name] for more in spares]
+                beyond[control] = worst(
+                    map(np.minimum, leads, spares) if control == DAMAGE else leads
+                )
+                deltas[control] = -worst(theirs[other] - theirs[name] for other in others).mean
+        return Evidence(
+            favours=worst(kept[name] - kept[other] for other in others),
+            selective=worst(removed[other] - removed[name] for other in others),
+            harm=self.interval(1 - removed[name]),
+            other_keeps=worst(removed[other] for other in others),
+            beyond=beyond,
+            control_deltas=deltas,
+        )
 
 
 def by_experiment(measurements: pd.DataFrame) -> dict[tuple, Resampled]:

@@ -70,6 +70,7 @@ class Evidence:
     other_keeps: Interval  # the share of its margin over chance
     beyond: dict[str, Interval] = field(default_factory=dict)  # `selective` minus each control's
     failed: tuple[str, ...] = ()  # controls that missed their own gate, and count for nothing
+    control_deltas: dict[str, float] = field(default_factory=dict)  # reported, and not judged
 
     @property
     def dissociates(self) -> bool:
@@ -169,7 +170,7 @@ def named(controls: list[str]) -> str:
 def columns(evidence: Evidence, deltas: bool = False) -> dict[str, float]:
     """Its part of a row of `verdicts`. With `deltas`, those two come from it as well."""
     intervals = {"selective_harm": evidence.selective, "other_keeps": evidence.other_keeps}
-    row: dict[str, float] = {}
+    row = {f"{control}_delta_abl": delta for control, delta in evidence.control_deltas.items()}
     if deltas:
         intervals |= {"delta_sub": evidence.favours, "delta_abl": evidence.selective.reversed()}
     for name, interval in intervals.items():

@@ -190,7 +190,9 @@ class InterventionWork(CircuitWork):
 
 @dataclass(frozen=True, kw_only=True)
 class FaithfulnessWork(CircuitWork):
-    """MIB's curves on test data, for each ranking and for a random one."""
+    """On test data: the model with every unit ablated, and then MIB's curves."""
+
+    version = 2
 
     seed: int
 
@@ -198,3 +200,5 @@ class FaithfulnessWork(CircuitWork):
 @dataclass(frozen=True, kw_only=True)
 class UnitsWork(CircuitWork):
     """Names the units, and compares the seeds' subnetworks."""
+
+    version = 2

@@ -6,6 +6,7 @@ A gate of 1 leaves its unit alone, and one of 0 puts a replacement in the place 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,9 +63,18 @@ class Gates:
     def record(self, run: Callable[[], Any]) -> Tensor:
         """The activations at every site during a run, of shape (sequences, tokens, all widths)."""
         found: dict[Site, Tensor] = {}
+
+        def note(site: Site, states: Tensor) -> Tensor:
+            if site in found:
+                raise MasksweepError(
+                    "The model runs one layer several times, as ALBERT does, so its units cannot "
+                    "be told apart. Choose one whose layers have their own weights."
+                )
+            return found.setdefault(site, states)
+
         with ExitStack() as stack:
             for site in self.sites:
-                stack.enter_context(_hooked(site, lambda x, site=site: found.setdefault(site, x)))
+                stack.enter_context(_hooked(site, partial(note, site)))
             run()
         leading = next(iter(found.values())).shape[:-1]
         return torch.cat([found[site].float().view(*leading, -1) for site in self.sites], -1)

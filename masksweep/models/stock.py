@@ -11,6 +11,7 @@ from masksweep.core.errors import MasksweepError
 from masksweep.datasets.own.pictures import Look, Picture, upright_rgb
 from masksweep.models import add_ons, hub
 from masksweep.models.encoder import Blueprint, Weights
+from masksweep.models.gates import Gates
 from masksweep.models.huggingface import normalisation, reads_left_to_right, token_limit
 
 _SAMPLE = ["The cat sat on the mat.", "Is it 12 or 13?"]
@@ -49,11 +50,12 @@ def fetch(arguments: dict[str, Any], objective: str, input: str) -> tuple[Any, B
         shape = pixels_of(processor, np.zeros((48, 64, 3), np.uint8)).shape
         if pixels_of(processor, np.zeros((64, 48, 3), np.uint8)).shape != shape:
             raise MasksweepError(f"{name!r} takes images of many sizes, and one size is needed.")
-        with torch.no_grad():
-            blank = torch.zeros(1, *shape, dtype=network.dtype).permute(0, 3, 1, 2)
-            tokens = network.base_model(blank).last_hidden_state.shape[1]
+        tokens = _tokens_at_gates(
+            network, torch.zeros(1, *shape, dtype=network.dtype).permute(0, 3, 1, 2)
+        )
         sizes = {"image_shape": list(shape), "image_tokens": tokens}
         return network, blueprint | normalisation(processor) | sizes
+    _tokens_at_gates(network, torch.full((1, 2), 4))
     source = (name, revision) if hub.file(name, "tokenizer_config.json", revision) else base
     blueprint |= {
         "tokenizer": hub.load_tokenizer(source, _SAMPLE),
@@ -71,6 +73,12 @@ def fetch(arguments: dict[str, Any], objective: str, input: str) -> tuple[Any, B
         )
         blueprint["opening"] = [first] if first is not None and arguments.get("bos", True) else []
     return network, blueprint
+
+
+@torch.no_grad()
+def _tokens_at_gates(network: Any, blank: torch.Tensor) -> int:
+    """How many tokens an input has. A model that is not a plain transformer is refused here."""
+    return Gates(network, "head_and_mlp").record(lambda: network.base_model(blank)).shape[1]
 
 
 def weights_of(network: Any) -> Weights:

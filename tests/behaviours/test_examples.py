@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -61,7 +62,7 @@ PIECES = blueprint_with(pre_tokenizers.Metaspace(), decoders.Metaspace())
 )
 def test_leading_spaces_come_out_right(blueprint, prompt, answer, whole):
     reader = Reader(blueprint)
-    tokens = reader.prompt(prompt)[1:] + reader.answer(prompt, answer, is_spaced=False)
+    tokens = reader.prompt(prompt)[1:] + reader.answer(prompt, answer)
     assert Tokenizer.from_str(blueprint["tokenizer"]).decode(tokens) == whole
 
 
@@ -77,6 +78,48 @@ def test_a_prompt_its_duplicates_and_its_counterfactual_share_a_split_in_any_ord
     assert found[0] == found[1] and len(found[0]) == 20
     with pytest.raises(MasksweepError, match="needs 2"):
         examples_of(rows[:4], BYTES, DATA, None)
+
+
+def test_a_large_file_gives_every_group_a_say():
+    rows = [Row(n, "f, row 1", f"cat {n}", None, ["a"], ["b"], str(n % 10)) for n in range(600)]
+    examples = examples_of(rows, BYTES, DATA, None)
+    used = [example for example in examples if example.used]
+    assert len(used) == 40 and len({example.group for example in used}) == 10
+
+
+def rows_in(file):
+    return reading.read(Behaviour(file=str(file), prompt="p", answer="a", wrong_answer="b"), file)
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_a_csv_keeps_the_leading_spaces_that_json_has(separator, tmp_path):
+    table = pd.DataFrame({"p": ["1 2 3", "It is"], "a": [" 4", ' "D, C"'], "b": [" 5", " Paris"]})
+    table.to_csv(tmp_path / "t.csv", index=False, sep=separator)
+    assert [(*row.right, *row.wrong) for row in rows_in(tmp_path / "t.csv")] == [
+        (" 4", " 5"),
+        (' "D, C"', " Paris"),
+    ]
+    (tmp_path / "typed.csv").write_text("p, a, b\nin 17, 32, 01\n")
+    assert rows_in(tmp_path / "typed.csv")[0].right == ["32"]
+
+
+def test_answers_with_and_without_a_space_are_refused_together():
+    rows = [
+        Row(n, f"f, row {n}", "the cat", None, [a], ["."]) for n, a in enumerate([" in", "sat"])
+    ]
+    with pytest.raises(MasksweepError, match="row 1: the answer 'sat' has no leading space"):
+        examples_of(rows, BYTES, DATA, None)
+
+
+@pytest.mark.parametrize(
+    ("names", "label", "number"),
+    [("yes no", "1", 1), ("yes no", "TRUE", 0), ("1 2 3", "1", 0), ("bad good", "1.0", 1)],
+)
+def test_a_label_is_a_name_or_else_a_number(names, label, number):
+    config = {"vocab_size": 999, "id2label": {str(n): v for n, v in enumerate(names.split())}}
+    rows = [Row(n, "f, row 1", f"cat {n}", None, [label], []) for n in range(12)]
+    classifier = BYTES | {"objective": "classification", "config": config}
+    assert examples_of(rows, classifier, DATA, None)[0].right == [[number]]
 
 
 def test_prompts_of_other_lengths_are_aligned_at_both_ends():

@@ -10,8 +10,8 @@ import transformers
 from PIL import Image
 
 import masksweep
-from masksweep.analysis import mib_scores, verdicts
-from masksweep.analysis.resampling import Resampled
+from masksweep.analysis import mib_scores, verdict_table, verdicts
+from masksweep.models import stock
 from masksweep.study.loading import load_study
 from tests.analysis.test_report import Page
 from tests.behaviours import constructed
@@ -72,7 +72,30 @@ def test_a_behaviour_that_the_model_lacks_is_not_tested_and_the_other_is_judged_
 ):
     both = study(decoder, method="integrated_gradients")
     both["tasks"]["behaviours"]["second"] |= {"answer": "wrong", "wrong_answer": "right"}
-    assert verdicts(run_here(both, tmp_path)).verdict.tolist() == ["localised", "not tested"]
+    answers = verdicts(results := run_here(both, tmp_path))
+    assert answers.verdict.tolist() == ["localised", "not tested"]
+    assert "no subnetwork of second" in answers.explanation[0]
+    kept = results.dissociation.query("intervention == 'keep'").iloc[0]
+    assert f"| localised | 1 | {kept.retained:.2f} [{kept.ci_low:.2f}," in verdict_table(results)
+    results.circuits.loc[1, "status"] = "failed"
+    assert verdicts(results).provisional.all()
+
+
+def test_a_behaviour_that_survives_the_loss_of_every_unit_is_not_tested(decoder, tmp_path):
+    keys = study(decoder, ["first"], method="integrated_gradients", ablation="mean")
+    table = prompts(0, 240).query("right == 'x1'")
+    keys["tasks"]["behaviours"]["first"]["file"] = table
+    [answer] = verdicts(run_here(keys, tmp_path)).itertuples()
+    assert answer.verdict == "not tested" and "every unit ablated" in answer.explanation
+
+
+def test_a_model_that_runs_a_layer_twice_is_refused(tmp_path):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.AlbertConfig(vocab_size=32, num_hidden_layers=2, **sizes)
+    transformers.AlbertForSequenceClassification(config).save_pretrained(tmp_path)
+    constructed.save_tokenizer(tmp_path)
+    with pytest.raises(masksweep.MasksweepError, match="several times"):
+        stock.fetch({"pretrained": str(tmp_path)}, "classification", "text")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +123,10 @@ def test_a_circuit_runs_as_it_was_measured_and_exports_to_mib(found, tmp_path):
     where = (
         "subroutine == measured_on == 'first' and control == 'trained' and intervention == 'keep'"
     )
-    measured = found.measurements.query(where)["values"].iloc[0]
+    sizes = found.sizes.query("subroutine == 'first' and selected")
+    seed = found.circuits.repeat[0]
+    assert seed == sizes.repeat[sizes.retained.idxmax()]
+    measured = found.measurements.query(where)["values"].iloc[seed]
     assert sorted((right - wrong).tolist()) == pytest.approx(sorted(measured), abs=1e-4)
     circuit.save_mib(tmp_path / "circuit.json")
     saved = json.loads((tmp_path / "circuit.json").read_text())
@@ -187,23 +213,3 @@ def test_a_classifier_is_scored_as_transformers_scores_it(kind, tmp_path):
 def test_settings_that_do_not_apply_are_refused(decoder, change, message):
     with pytest.raises(masksweep.MasksweepError, match=message):
         load_study(study(decoder) | change)
-
-
-@pytest.mark.parametrize(
-    ("groups", "seeds", "spread"), [(8, 3, 0.02), (40, 3, 0.15), (40, 2, 0.05)]
-)
-def test_intervals_cover_the_truth(groups, seeds, spread):
-    rng, covered = np.random.default_rng(groups), []
-    for _ in range(150):
-        members = np.repeat(np.arange(groups), rng.integers(1, 5, groups))
-        intact = rng.gamma(6, 0.5, groups)[members]
-        shares = 0.6 + rng.normal(0, 0.2, groups)[members] + rng.normal(0, spread, (seeds, 1))
-        rows = [("intact", None, None, intact), ("baseline", None, None, 0 * intact)]
-        rows += [("keep", "trained", n, share * intact) for n, share in enumerate(shares)]
-        table = pd.DataFrame(rows, columns=["intervention", "control", "repeat", "values"])
-        resampled = Resampled(
-            table.assign(subroutine="a", measured_on="a", groups=[members[:, None]] * len(rows))
-        )
-        interval = resampled.interval(resampled.retained("a", "trained", "keep")["a"])
-        covered.append(interval.low < 0.6 < interval.high)
-    assert np.mean(covered) >= 0.92

@@ -81,7 +81,7 @@ def dissociation(experiment: Experiment) -> Figure:
 @canvas.of_one_experiment
 def unit_map(experiment: Experiment) -> Figure:
     """Each head and MLP block by layer. A darker cell has a greater score, under the method that
-    was chosen. Framed cells are the first seed's subnetwork. For neurons, a cell is a layer's share
+    was chosen. Framed cells are the best seed's subnetwork. For neurons, a cell is a layer's share
     of the subnetwork."""
     figure, panels = _panels(experiment, "{}", height=2.3, bottom=0.72)
     for name, axes in panels.items():

@@ -1,10 +1,10 @@
 """Rows as one model sees them: tokens or pixels, in splits that share no group."""
 
 import string
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import takewhile
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -51,14 +51,11 @@ class Reader:
             return self._tokenizer.encode(text.strip()).ids
         return self._blueprint["opening"] + self._plain(text.rstrip(" "))
 
-    def answer(self, prompt: str, answer: str | int, is_spaced: bool) -> Tokens:
-        """`is_spaced` says that the file gives its answers' leading spaces itself."""
+    def answer(self, prompt: str, answer: str | int) -> Tokens:
         if isinstance(answer, int):
             return [answer]
         stem = prompt.rstrip(" ")
-        if not answer[0].isspace() and (
-            stem != prompt or (not is_spaced and _needs_space(stem, answer))
-        ):
+        if not answer[0].isspace() and (stem != prompt or _needs_space(stem, answer)):
             answer = f" {answer}"
         before, alone, joint = self._plain(stem), self._plain(answer), self._plain(stem + answer)
         # Alone, some tokenizers put a space in front. Jointly, the prompt's last token can change.
@@ -89,7 +86,7 @@ def examples_of(
 ) -> list[Example]:
     """`pixels` gives a picture's bytes as the model takes them."""
     reader = Reader(blueprint) if "tokenizer" in blueprint else None
-    is_spaced = any(str(answer).startswith(" ") for row in rows for answer in row.right + row.wrong)
+    _check_spacing([row for row in rows if row.prompt and row.wrong])
     examples = []
     for row in rows:
         if reader and row.prompt is None:
@@ -100,7 +97,7 @@ def examples_of(
             example = Example(prompt, other)  # type: ignore[arg-type]
             if reader and row.wrong:
                 right, wrong = (
-                    [reader.answer(str(row.prompt), a, is_spaced) for a in side]
+                    [reader.answer(str(row.prompt), a) for a in side]
                     for side in (row.right, row.wrong)
                 )
                 example = replace(example, right=right, wrong=wrong)
@@ -110,6 +107,18 @@ def examples_of(
             _check(example, row, blueprint)
         examples.append(replace(example, row=row.number))
     return _in_splits(examples, rows, data)
+
+
+def _check_spacing(rows: Sequence[Row]) -> None:
+    """Beside answers with a leading space, one without could be a slip or the end of a word."""
+    texts = [(row, a) for row in rows for a in row.right + row.wrong if isinstance(a, str)]
+    if spaced := next((answer for _, answer in texts if answer.startswith(" ")), None):
+        for row, answer in texts:
+            if not answer[0].isspace() and _needs_space(str(row.prompt), answer):
+                raise MasksweepError(
+                    f"{row.where}: the answer {answer!r} has no leading space, and {spaced!r} has "
+                    "one. Write all with it or all without. For the end of a word, use `token_ids`."
+                )
 
 
 def _pair(row: Row, reader: Reader) -> Example:
@@ -125,15 +134,16 @@ def _pair(row: Row, reader: Reader) -> Example:
 
 
 def _label(row: Row, names: dict[str, str]) -> int:
-    numbers = {number: int(number) for number in names} | {
-        canonical(v): int(k) for k, v in names.items()
-    }
-    if row.right[0] not in numbers:
+    label = str(row.right[0]).strip()
+    # "yes" is spelled as 1 too, but a label that is written as 1 is the class of that number.
+    named = {canonical(v): k for k, v in names.items() if label.isalpha() or not v.isalpha()}
+    numbers = {number: number for number in names} | named
+    if canonical(label) not in numbers:
         raise MasksweepError(
-            f"{row.where}: the model has no label {row.right[0]!r}. "
-            f"{suggestion(row.right[0], list(names.values())[:20])}"
+            f"{row.where}: the model has no label {label!r}. "
+            f"{suggestion(label, list(names.values())[:20])}"
         )
-    return numbers[row.right[0]]
+    return int(numbers[canonical(label)])
 
 
 def _check(example: Example, row: Row, blueprint: dict[str, Any]) -> None:
@@ -150,6 +160,11 @@ def _check(example: Example, row: Row, blueprint: dict[str, Any]) -> None:
         fault = f"a right answer ({quote(row.right)}) and a wrong one are the same tokens"
     elif example.prompt == example.counterfactual:
         fault = "the prompt and its counterfactual are the same tokens"
+    elif (
+        len({str(text).startswith(" ") for text in (row.prompt, row.counterfactual) if text}) > 1
+        and example.wrong
+    ):
+        fault = "only one of the prompt and its counterfactual begins with a space"
     elif max(map(max, answers)) >= blueprint["config"]["vocab_size"] and example.wrong:
         fault = "a token's number lies beyond the model's vocabulary"
     if fault:
@@ -178,6 +193,11 @@ def _in_splits(examples: list[Example], rows: Sequence[Row], data: DataSettings)
     split_of: dict[int, int] = {}
     if rows[0].split is not None:
         given = [row.split or 0 for row in rows]
+        if 2 not in given:
+            raise MasksweepError(
+                f"{rows[0].where.rpartition(', ')[0]}: the column of splits has no `test` rows. "
+                "Mark some, or say `split: false` to have the rows dealt anew."
+            )
         split_of = dict(
             enumerate(splitting.splits_of_units(groups, given, lambda n: rows[n].where).tolist())
         )
@@ -194,18 +214,26 @@ def _in_splits(examples: list[Example], rows: Sequence[Row], data: DataSettings)
             f"the {len(sizes)} groups, and needs {LEAST_GROUPS}. Rows that share a prompt, a "
             "counterfactual or a `group` are one group. Add rows that differ."
         )
-    seen, places, dealt = Counter[int](), {group: n for n, group in enumerate(order)}, []
-    for n in sorted(
+    places = {group: n for n, group in enumerate(order)}
+    ranked = sorted(
         range(len(rows)), key=lambda n: (places[groups[n]], names[n], examples[n].right)
-    ):
-        split = split_of[groups[n]]
-        seen[split] += 1
-        dealt.append(
-            replace(
-                examples[n],
-                group=places[groups[n]],
-                split=SPLITS[split],
-                used=bool(seen[split] <= wanted[split]),
-            )
+    )
+    # Where a split has more rows than are wanted, its groups take turns, so that all have a say.
+    turns = dict(zip(ranked, _counting([groups[n] for n in ranked]), strict=True))
+    in_turn = sorted(ranked, key=turns.__getitem__)
+    arrivals = dict(zip(in_turn, _counting([split_of[groups[n]] for n in in_turn]), strict=True))
+    return [
+        replace(
+            examples[n],
+            group=places[groups[n]],
+            split=SPLITS[split_of[groups[n]]],
+            used=bool(arrivals[n] < wanted[split_of[groups[n]]]),
         )
-    return dealt
+        for n in ranked
+    ]
+
+
+def _counting(values: list[int]) -> list[int]:
+    """For each value, how often it came before."""
+    counters = defaultdict[int, Iterator[int]](count)
+    return [next(counters[value]) for value in values]

@@ -17,7 +17,7 @@ from masksweep.datasets.own.pictures import ENDINGS, Picture
 from masksweep.datasets.own.rows import read_rows
 from masksweep.datasets.own.splitting import given_splits
 
-VERSION = 1  # raise it when the same file or generator gives other examples
+VERSION = 2  # raise it when the same file or generator gives other examples
 MAX_BEHAVIOURS = 12
 SIZES = {"train": 200, "val": 100, "test": 150}  # the most examples of each split that are used
 
@@ -120,7 +120,7 @@ def read(behaviour: Behaviour, root: Path) -> list[Row]:
         own = (
             inputs("input"),
             inputs("counterfactual"),
-            [[v] for v in labels("label")],
+            [[v] for v in Column(file, names["label"], numbers, cells["label"]).texts],
             [[] for _ in places],
         )
     elif behaviour.good:

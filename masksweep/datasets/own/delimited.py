@@ -41,9 +41,33 @@ def records(file: Path, text: str, columns: list[str], most: int) -> list[Record
         header_is_quoted = any(f'"{column}"' in text[:10_000] for column in columns)
         is_unquoted = separator == "\t" and not header_is_quoted and '""' not in text
         if not (is_unquoted and _SPOKEN.search(text)):
-            return found
+            return _with_leading_spaces(file, text, separator, found, columns)
     # Tab-separated text is often written with no quoting at all.
-    return list(islice(_parsed(file, text, separator, csv.QUOTE_NONE), most + 1))
+    found = list(islice(_parsed(file, text, separator, csv.QUOTE_NONE), most + 1))
+    return _with_leading_spaces(file, text, separator, found, columns, csv.QUOTE_NONE)
+
+
+def _with_leading_spaces(
+    file: Path,
+    text: str,
+    separator: str,
+    rows: list[Record],
+    columns: list[str],
+    quoting: Any = csv.QUOTE_MINIMAL,
+) -> list[Record]:
+    """A space after a separator belongs to its cell, unless the header is typed with such too."""
+    if f"{separator} " not in text and "\n " not in text:
+        return rows
+    verbatim: dict[int, Sequence[str]] = {}
+    with suppress(MasksweepError):  # a quote after such a space, which the rows have read well
+        verbatim.update(islice(_parsed(file, text, separator, quoting, False), len(rows)))
+    if any(name.startswith(" ") for name in verbatim.get(-header_of(rows, columns)[1], ())):
+        return rows
+
+    def restored(cells: Sequence[str], whole: Sequence[str]) -> Sequence[str]:
+        return whole if list(map(str.lstrip, whole)) == list(map(str.lstrip, cells)) else cells
+
+    return [(number, restored(cells, verbatim.get(number, cells))) for number, cells in rows]
 
 
 def header_of(rows: Iterable[Record], columns: list[str]) -> tuple[int, int, int]:
@@ -57,11 +81,11 @@ def header_of(rows: Iterable[Record], columns: list[str]) -> tuple[int, int, int
 
 
 def _parsed(
-    file: Path, text: str, separator: str, quoting: Any = csv.QUOTE_MINIMAL
+    file: Path, text: str, separator: str, quoting: Any = csv.QUOTE_MINIMAL, skips: bool = True
 ) -> Iterator[Record]:
     number = 0
     reader = csv.reader(
-        io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+        io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=skips, strict=True
     )
     try:
         for number, cells in enumerate(reader, 1):

@@ -32,9 +32,9 @@ class Column:
 
     def __init__(self, file: Path, name: str, rows: Sequence[int], values: Sequence[object]):
         self._file, self._name, self._rows = file, name, rows
-        self._written = [self._text(value, row) for value, row in zip(values, rows, strict=True)]
-        spellings = {text: canonical(text) for text in set(self._written)}
-        self.values = [spellings[text] for text in self._written]
+        self.texts = [self._text(value, row) for value, row in zip(values, rows, strict=True)]
+        spellings = {text: canonical(text) for text in set(self.texts)}
+        self.values = [spellings[text] for text in self.texts]
 
     def follows(self, rule: object) -> list[bool]:
         counts, wanted = Counter(self.values), canonical(rule)
@@ -56,11 +56,11 @@ class Column:
         return [value == wanted for value in self.values]
 
     def written(self, index: int) -> str:
-        return f"{self._name} = {quote(self._written[index])}"
+        return f"{self._name} = {quote(self.texts[index])}"
 
     def _first(self, value: str) -> tuple[int, str]:
         index = self.values.index(value)
-        return self._rows[index], quote(self._written[index])
+        return self._rows[index], quote(self.texts[index])
 
     def _text(self, value: object, row: int) -> str:
         if isinstance(value, list | dict):

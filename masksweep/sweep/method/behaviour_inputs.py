@@ -27,12 +27,10 @@ class StockSource:
 
     def prepare(self, folder: RunFolder) -> dict[str, Any]:
         from masksweep.models import stock  # planning must not wait for torch
-        from masksweep.models.gates import Gates
         from masksweep.store.tensor_files import pack
 
         task = self.experiment.task_entry
         network, blueprint = stock.fetch(self.arguments, task.objective, task.input)
-        Gates(network, "head_and_mlp")  # it refuses what is not a plain transformer
         commit, weights = blueprint.pop("commit"), stock.weights_of(network)
         content = pack(weights, blueprint)
         digest = hashlib.sha256(content).hexdigest()[:16]

@@ -27,6 +27,7 @@ EPOCHS = 4  # a ranking's steps are cut into these, for progress and checkpoints
 class _Search:
     behaviour: dict[str, str]
     rankings: list[dict[str, Any]]  # of every method and seed; the chosen ones have a share
+    best: int = 0  # of the chosen ones, that which retains most on validation data
 
     @property
     def chosen(self) -> list[dict[str, Any]]:
@@ -71,6 +72,10 @@ class BehaviourProtocol:
         if intact.passed and intact.metrics.get("is_apart", True):
             behaviour = {"examples": examples, "metric": metric, "intact": work.id}
             behaviour["ablation"] = ablation_of(entry, name, self.settings)
+            if behaviour["ablation"] == "mean" and entry.objective == "classification":
+                # The mean over one label's examples would give that label away.
+                every = (ExampleSource(self.model, each) for each in self.experiment.subroutines)
+                behaviour["means_of"] = " ".join(sorted(map(self.inputs.digest, every)))
             seeds = range(self.settings.repeats)
             ranked = [
                 self._ranking(behaviour, labels | {"method": m, "repeat": n})
@@ -100,6 +105,7 @@ class BehaviourProtocol:
                     if request.labels["method"] == choice[0]:
                         found.rankings[number] = found.rankings[number] | {"share": choice[1]}
                         request.chosen_share = choice[1]
+                found.best = int(np.argmax([_retained(r) for r in sized if r.chosen_share]))
         self._searches[name] = found
         if len(self._searches) == len(self.experiment.subroutines):
             yield self._final_work()
@@ -158,8 +164,11 @@ class BehaviourProtocol:
                     seed=seed,
                 )
             )
+            best = search.chosen[search.best : search.best + 1]
+            best_first = sorted(search.rankings, key=lambda ranking: ranking not in best)
+            labels = labels | ({"repeat": search.best} if best else {})
             requests.append(
-                self._measure("units", works.UnitsWork, own, search.rankings, rivals, labels)
+                self._measure("units", works.UnitsWork, own, best_first, rivals, labels)
             )
         return requests
 
@@ -198,3 +207,9 @@ def _smallest_passing(sized: list[Request], gate: float) -> tuple[str, float] | 
         (share, -np.mean(v), m) for (m, share), v in retained.items() if reaches(np.mean(v), gate)
     ]
     return (min(passing)[2], min(passing)[0]) if passing else None
+
+
+def _retained(sized: Request) -> float:
+    """At the chosen size."""
+    rows = sized.record.tensors if sized.record else ()
+    return next((row["retained"] for row in rows if row["keep"] == sized.chosen_share), -math.inf)

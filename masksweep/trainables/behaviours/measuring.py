@@ -128,7 +128,10 @@ class Faithfulness(_Measuring):
                 known[key] = self.rig.score(self.work.behaviours[0], "test", kept).mean()
             return known[key]
 
-        empty, whole = metric(np.zeros(count, bool)), metric(np.ones(count, bool))
+        nothing = np.zeros(count, bool)
+        with_nothing = self.rig.score(self.work.behaviours[0], "test", nothing)
+        empty = known[np.packbits(nothing).tobytes()] = with_nothing.mean()
+        whole = metric(~nothing)
         orders = [(r["method"], r["method"], self.rig.scores(r)) for r in self.work.rankings]
         orders.append(
             ("random", "learned", np.random.default_rng(self.work.seed).random(count, np.float32))
@@ -144,7 +147,7 @@ class Faithfulness(_Measuring):
             for order, share in itertools.product(("signed", "absolute"), MIB_SHARES)
             for kept in [strongest(scores, method, int(share * count), by_sign=order == "signed")]
         ]
-        return Findings(tensors=rows)
+        return Findings(tensors=[{"values": with_nothing.tolist()}, *rows])
 
 
 class Units(_Measuring):
@@ -152,6 +155,7 @@ class Units(_Measuring):
 
     def finish(self) -> Findings:
         gates, rankings = self.rig.gates, self.work.rankings
+        # The first of these is the one that is exported.
         masks = [self.rig.chosen(ranking) for ranking in rankings if "share" in ranking]
         selected = masks[0] if masks else np.zeros(gates.count, bool)
         rows = []
@@ -160,6 +164,7 @@ class Units(_Measuring):
             is_chosen = "share" in own[0]
             columns = {
                 "score": np.mean([self.rig.scores(ranking) for ranking in own], 0),
+                "seed_score": self.rig.scores(own[0]),
                 "selected": selected & is_chosen,
                 "shared": selected & self.shared & is_chosen,
                 "seeds": np.sum(masks, 0) if is_chosen else np.zeros(gates.count, int),
@@ -167,7 +172,7 @@ class Units(_Measuring):
             if self.work.unit == "weight":  # a row for each matrix
                 starts = np.cumsum(gates.sizes) - gates.sizes
                 columns = {
-                    k: (np.add if k == "score" else np.maximum).reduceat(v, starts)
+                    k: (np.add if k.endswith("score") else np.maximum).reduceat(v, starts)
                     for k, v in columns.items()
                 }
             names = [name for site in gates.sites for name in site.unit_names()]

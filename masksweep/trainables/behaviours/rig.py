@@ -39,9 +39,14 @@ class Rig:
         return held[key]
 
     def means(self, behaviour: Behaviour) -> Tensor:
-        key, held = fingerprint(self._unit, behaviour, "means"), self._workspace.held
+        digests = behaviour.get("means_of", behaviour["examples"]).split()
+        key, held = fingerprint(self._unit, digests, "means"), self._workspace.held
         if key not in held:
-            held[key] = self._plain_feed(behaviour, "train", "zero", None).mean_activations()
+            feeds = (
+                self._plain_feed(behaviour | {"examples": d}, "train", "zero", None)
+                for d in digests
+            )
+            held[key] = sum(feed.mean_activations() for feed in feeds) / len(digests)
         return held[key]
 
     def ends(self, behaviour: Behaviour, split: str) -> tuple[np.ndarray, np.ndarray]:
