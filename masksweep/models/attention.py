@@ -1,6 +1,6 @@
 """Self-attention with no work spent on padding, or in one call where texts are padded."""
 
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 import torch
@@ -9,6 +9,13 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from masksweep.models.batch import Batch
+
+_SHORT = 32  # the fused kernels work on tiles, which texts up to this length leave mostly empty
+
+
+def attention_for(tokens: int) -> AbstractContextManager:
+    """While it is entered, a stock model attends in the way that suits texts of this length."""
+    return sdpa_kernel(SDPBackend.MATH) if tokens <= _SHORT else nullcontext()
 
 
 def attend(query_key_value: Batch, heads: int) -> Tensor:
@@ -19,12 +26,13 @@ def attend(query_key_value: Batch, heads: int) -> Tensor:
         query, key, value = (
             p.transpose(1, 2) for p in block.unflatten(2, (3, heads, -1)).unbind(2)
         )
-        # A GPU's fused kernel works on tiles of 64 tokens, which short texts leave mostly empty.
-        is_short = query.is_cuda and query.shape[2] <= 32
-        with sdpa_kernel(SDPBackend.MATH) if is_short else nullcontext():
-            context = functional.scaled_dot_product_attention(
-                query, key, value, attn_mask=None if mask is None else mask[:, None, None]
-            )
+        present = None if mask is None else mask[:, None, None]
+        if query.shape[2] > _SHORT:
+            context = functional.scaled_dot_product_attention(query, key, value, attn_mask=present)
+        else:
+            logits = query @ key.mT * query.shape[3] ** -0.5
+            logits = logits if present is None else logits.where(present, -torch.inf)
+            context = logits.softmax(-1) @ value
         contexts.append(context.transpose(1, 2).reshape(-1, width))
     return (torch.cat(contexts) if contexts[1:] else contexts[0]).view(*values.shape[:-1], width)
 

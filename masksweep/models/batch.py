@@ -1,7 +1,7 @@
 """Items on their way through a model, packed or padded."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,12 +14,14 @@ class Batch:
 
     With `lengths`, texts are packed: `values` has a row per token, and the lengths stay on the
     host. With `attention_mask`, they are padded to (texts, longest, ...). Otherwise `values` has a
-    row per item.
+    row per item. A decoder's packed tokens have `beginnings`: numbers that are equal where two
+    texts are the same up to there.
     """
 
     values: Tensor
     lengths: np.ndarray | None = None
     attention_mask: Tensor | None = None
+    beginnings: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values if self.lengths is None else self.lengths)
@@ -35,18 +37,30 @@ class Batch:
             out = self.values.new_empty(len(rows), *self.values.shape[1:], pin_memory=True)
             return Batch(torch.index_select(self.values, 0, rows, out=out), lengths)
         mask = None if mask is None else mask.index_select(0, rows)
-        return Batch(self.values.index_select(0, rows), lengths, mask)
+        beginnings = None if self.beginnings is None else self.beginnings[items]
+        return Batch(self.values.index_select(0, rows), lengths, mask, beginnings)
 
     def to(self, device: torch.device) -> "Batch":
         if not (device.type == "cuda" and self.values.is_pinned()):
-            return Batch(
-                self.values.to(device, non_blocking=True), self.lengths, self.attention_mask
-            )
+            return replace(self, values=self.values.to(device, non_blocking=True))
         with torch.cuda.stream(_upload_stream()):
             values = self.values.to(device, non_blocking=True)
         torch.cuda.current_stream().wait_stream(_upload_stream())
         values.record_stream(torch.cuda.current_stream())
         return Batch(values, self.lengths)
+
+    def with_beginnings(self) -> "Batch":
+        """Of packed token numbers."""
+        assert self.lengths is not None
+        tokens, starts = self.values.numpy(), first_rows(self.lengths)
+        width = tokens.max() + 1
+        found = np.zeros(len(tokens), np.int64)
+        for place in range(self.lengths.max()):
+            rows = starts[self.lengths > place] + place
+            paths = tokens[rows] + (found[rows - 1] * width if place else 0)
+            _, firsts, own = np.unique(paths, return_index=True, return_inverse=True)
+            found[rows] = rows[firsts][own]
+        return replace(self, beginnings=found)
 
     def padded(self) -> "Batch":
         """With zeros after each text, where texts are packed."""

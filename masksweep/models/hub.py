@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from transformers.activations import NewGELUActivation
 from transformers.utils import cached_file, logging
 
 from masksweep.core.errors import MasksweepError
@@ -26,6 +27,14 @@ def load_model(kind: Any, name: str, dtype: Any = torch.float32, **options: Any)
             f"The model {name!r} has no weights for {missing[0]} and {len(missing) - 1} more, "
             "which would start at random. Choose a complete checkpoint."
         )
+    return network
+
+
+def fuse_activations(network: Any) -> Any:
+    """GPT-2 and its kin spell their activation out in eight steps, which torch has as one."""
+    for name, part in list(network.named_modules()):
+        if type(part) is NewGELUActivation:
+            network.set_submodule(name, torch.nn.GELU("tanh"))
     return network
 
 

@@ -24,7 +24,7 @@ class HuggingFace(Staged):
         super().__init__(blueprint)
         config = AutoConfig.for_model(**blueprint["config"])
         self.network = AutoModel.from_config(config, dtype=torch.float32, **_without_pooler(config))
-        self.network.config.use_cache = False
+        hub.fuse_activations(self.network).config.use_cache = False
         if "tokenizer" in blueprint:
             self.reader = TextReader(blueprint["tokenizer"], blueprint["token_limit"])
 
@@ -57,6 +57,8 @@ class HuggingFace(Staged):
             if is_decoder and pooling == "first":
                 raise MasksweepError(f"{name!r} reads left to right. Set pooling to last or mean.")
             pooling = pooling or ("last" if is_decoder else "first")
+            if is_decoder and any(getattr(part, "is_causal", False) for part in network.modules()):
+                blueprint["causal"] = True
             blueprint["token_limit"] = token_limit(network)
             if config.model_type == "bert" and pooling == "first" and not arguments.get("stages"):
                 blueprint["family"] = "bert"  # it has a faster path
@@ -75,7 +77,10 @@ class HuggingFace(Staged):
         return self.blueprint["pooling"] if self.blueprint["pooling"] in ("first", "last") else None
 
     def encode(self, items: Items) -> Batch:
-        return self.reader.encode(items) if "tokenizer" in self.blueprint else encode_images(items)
+        if "tokenizer" not in self.blueprint:
+            return encode_images(items)
+        batch = self.reader.encode(items)
+        return batch.with_beginnings() if self.blueprint.get("causal") else batch
 
     def call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         if attention_mask is None:

@@ -43,6 +43,8 @@ class _Redirect(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func is torch.addmm and not kwargs and args[0].shape == args[2].shape[1:]:  # as in GPT-2
+            return linear(args[1], args[2].T, args[0])
         return (linear if func is functional.linear else func)(*args, **(kwargs or {}))
 
 

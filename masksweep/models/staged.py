@@ -17,14 +17,16 @@ from torch import Tensor, nn
 
 from masksweep.core.errors import MasksweepError
 from masksweep.masks.matrices import maskable
+from masksweep.models.attention import attention_for
 from masksweep.models.batch import Batch, to_device_of
 from masksweep.models.encoder import Encoder, Items, Weights
 from masksweep.models.linear import fast_linear
-from masksweep.models.narrowing import Narrowing, replaced_forward
+from masksweep.models.sparing import Narrowing, Sharing, replaced_forward
 
 # A call costs as much as this many tokens for its weights' gradients, and this many weights times
 # tokens for each stage's Python.
 _CALL_TOKENS, _CALL_WORK = 50, 3e7
+_PADDING_COST = 0.1  # beside a real token's, where most modules leave it out
 
 
 class _Reached(Exception):
@@ -66,9 +68,9 @@ class Staged(Encoder):
 
     @cached_property
     def _spare_tokens(self) -> float:
-        return _CALL_TOKENS + _CALL_WORK * len(self._survey) / max(
-            sum(w.numel() for w in self.maskable().values()), 1
-        )
+        weights = max(sum(w.numel() for w in self.maskable().values()), 1)
+        spare = _CALL_TOKENS + _CALL_WORK * len(self._survey) / weights
+        return spare / _PADDING_COST if self.blueprint.get("each_token") else spare
 
     def splits_at(self, stage: int) -> bool:
         return self._survey[stage]["splits"]
@@ -94,6 +96,8 @@ class Staged(Encoder):
     def _run(self, batch: Batch, start: int, stop: int | None) -> Tensor:
         inputs, attention_mask = self._padded(batch)
         with fast_linear(), ExitStack() as stack:
+            if attention_mask is not None:
+                stack.enter_context(attention_for(attention_mask.shape[1]))
             if start:
                 for stage, module in zip(
                     self._survey[:start], self._modules_of_stages, strict=False
@@ -110,10 +114,9 @@ class Staged(Encoder):
                 inputs = torch.zeros(len(batch), *blank, dtype=kind, device=states.device)
             if stop is not None:
                 stack.enter_context(_on_input(self._modules_of_stages[stop], _leave))
-            elif names := self.blueprint.get("one_token"):
-                narrowing = Narrowing(self.read_position, len(batch), attention_mask)
-                for module in map(self.network.get_submodule, names):
-                    stack.enter_context(replaced_forward(module, narrowing.of(module.forward)))
+            for name, sparing in self._sparings(batch, attention_mask).items():
+                module = self.network.get_submodule(name)
+                stack.enter_context(replaced_forward(module, sparing.of(module.forward)))
             try:
                 return self._call(inputs, attention_mask)
             except _Reached as reached:
@@ -122,6 +125,14 @@ class Staged(Encoder):
             return states
         rows = np.flatnonzero(np.arange(batch.lengths.max()) < batch.lengths[:, None])
         return states.flatten(0, 1).index_select(0, to_device_of(rows, states))
+
+    def _sparings(self, batch: Batch, attention_mask: Tensor | None) -> dict[str, Any]:
+        """By the name of each module that need not run on every token."""
+        narrowing = Narrowing(self.read_position, len(batch), attention_mask)
+        found: dict[str, Any] = dict.fromkeys(self.blueprint.get("one_token", ()), narrowing)
+        if batch.lengths is not None and batch.values.is_cpu:  # a GPU waits for calls, not tokens
+            found |= dict.fromkeys(self.blueprint.get("each_token", ()), Sharing(batch))
+        return found
 
     @property
     def _modules_of_stages(self) -> list[nn.Module]:
@@ -155,7 +166,9 @@ def _of_like_length(batch: Batch, spare: float) -> Iterator[Batch]:
     for end in [*np.flatnonzero(np.diff(lengths)) + 1, len(lengths)]:
         part = lengths[first:end]
         if end == len(lengths) or np.abs(lengths[end] - part).sum() > spare:
-            yield Batch(batch.values[row : row + part.sum()], part)
+            own = slice(row, row + part.sum())
+            beginnings = None if batch.beginnings is None else batch.beginnings[own]
+            yield Batch(batch.values[own], part, beginnings=beginnings)
             first, row = end, row + part.sum()
 
 

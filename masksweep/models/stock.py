@@ -99,7 +99,7 @@ def rebuild(blueprint: Blueprint, weights: Weights) -> Any:
             "The stored weights do not fit the model as the installed libraries build it. Install "
             "the versions that the run folder's versions.json names."
         )
-    return network.eval().requires_grad_(False)
+    return hub.fuse_activations(network).eval().requires_grad_(False)
 
 
 def picture_reader(arguments: dict[str, Any], pictures: list[Picture]) -> Any:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.masks.matrices import is_plain, maskable, matrices_of
 from masksweep.models.encoder import Items
-from masksweep.models.narrowing import Narrowing, replaced_forward
+from masksweep.models.sparing import Narrowing, replaced_forward
 from masksweep.models.staged import Staged
 
 
@@ -55,6 +55,54 @@ def survey(encoder: Staged, names: Sequence[str], sample: Items) -> None:
         blueprint["one_token"] = list(_narrowable(encoder, encoder.stage_names[-1], sample[-1:]))
         if not is_exact(0):
             del blueprint["one_token"]
+    if batch.lengths is not None and not blueprint.get("unpadded"):
+        blueprint["each_token"] = _tokenwise(encoder, sample[-1:])
+        if not all(is_exact(n) for n in {0, len(blueprint["survey"]) - 1} if encoder.splits_at(n)):
+            del blueprint["each_token"]
+
+
+def _tokenwise(encoder: Staged, item: Items) -> list[str]:
+    """The outermost modules inside the stages that treat each token alone, wherever it stands."""
+    stages, narrowed = (
+        tuple(f"{n}." for n in encoder.stage_names),
+        encoder.blueprint.get("one_token", ()),
+    )
+    parts = {
+        name: part
+        for name, part in encoder.network.named_modules()
+        if name.startswith(stages) and next(part.parameters(), None) is not None
+    }
+    calls: dict[str, list[tuple]] = {name: [] for name in parts}
+    with ExitStack() as stack:
+        for name, part in parts.items():
+            note = lambda _, *call, name=name: calls[name].append(call)  # noqa: E731
+            stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
+        encoder(item)
+    shape, found = (1, len(encoder.encode(item).values)), list[str]()
+    for name, part in parts.items():
+        overlaps = any(
+            f"{name}.".startswith(f"{n}.") or n.startswith(f"{name}.") for n in [*found, *narrowed]
+        )
+        if not overlaps and len(calls[name]) == 1 and _is_tokenwise(part, *calls[name][0], shape):
+            found.append(name)
+    return found
+
+
+def _is_tokenwise(module: nn.Module, inputs: tuple, options: dict, shape: tuple[int, int]) -> bool:
+    """The tokens are reversed and the middle one made NaN, which spreads even through zeros."""
+    if options or not all(isinstance(x, Tensor) and x.shape[:-1] == shape for x in inputs):
+        return False
+
+    def upset(states: Tensor) -> Tensor:
+        return states.flip(1).index_fill(1, torch.tensor(shape[1] // 2), torch.nan)
+
+    try:
+        output, expected = module(*map(upset, inputs)), upset(module(*map(torch.clone, inputs)))
+        return output.shape[:-1] == shape and torch.allclose(
+            output, expected, 1e-4, 1e-5, equal_nan=True
+        )
+    except Exception:
+        return False
 
 
 def _narrowable(encoder: Staged, name: str, item: Items) -> Iterator[str]:

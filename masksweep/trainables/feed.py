@@ -1,6 +1,7 @@
 """A problem set, made ready for an encoder's stages from some start on."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -62,7 +63,7 @@ class Feed:
         """Run the frozen stages once. Where their output does not fit, each batch runs them."""
         if not self.suffix.start:
             return
-        lengths, sample = self.items.lengths, self._take(np.arange(1)).values
+        sample = self._take(np.arange(1)).values
         shape = (len(self.items.values), *sample.shape[1:])
         array = cache.array(
             key,
@@ -73,7 +74,10 @@ class Feed:
             ),
         )
         if array is not None:
-            self.items, self._stage = Batch(torch.from_numpy(array), lengths), self.suffix.start
+            self.items, self._stage = (
+                replace(self.items, values=torch.from_numpy(array)),
+                self.suffix.start,
+            )
 
     def hold_on_device(self) -> None:
         """Where a GPU has room, it keeps the items, padded so that all steps have one shape."""

@@ -122,6 +122,8 @@ def test_it_gives_the_stock_result_with_every_matrix_masked(kind, tmp_path):
         assert [u.count for u in units_of(encoder, encoder.maskable(), "head").values()] == [2, 2]
     if kind in ("roberta", "gpt2", "llama", "gpt_neox", "vit"):
         assert encoder.blueprint["one_token"]
+        assert kind == "vit" or encoder.blueprint["each_token"]
+        assert encoder.blueprint.get("causal", False) == (kind in DECODERS)
 
     # What a user gets back is the network that a trial measures.
     folder = RunFolder(tmp_path / "run")
@@ -134,6 +136,20 @@ def test_it_gives_the_stock_result_with_every_matrix_masked(kind, tmp_path):
     feed = Feed(network.encoder, network.encoder.encode(items), np.arange(8).reshape(2, 4), 0)
     measured = feed.embed_all(keep(network.weights, mask)).flatten(0, 1)
     contract.assert_close(restore(folder, "trial", None)(items), measured, 1e-4)
+
+
+def test_a_decoder_runs_a_shared_beginning_once(tmp_path):
+    texts = ["a b c d", "a b c e", "a b", "a c c d", "b b c d", "a b c d e f", "c", "a b d"]
+    _, entry = saved("llama", TEXT | GROUPED, tmp_path)
+    encoder, seen = make_source(entry, None, TEXTS)[0], []
+    beginnings = {tuple(text.split()[:n]) for text in texts for n in range(7)}
+    with encoder.network.layers[0].mlp.up_proj.register_forward_pre_hook(
+        lambda _, inputs: seen.append(inputs[0].shape[1])
+    ):
+        encoder.run(encoder.encode(texts))
+    assert seen == [len(beginnings)]
+    contract.check_fast_path(encoder, texts, {0, 1}, NodeCache(tmp_path, 1))
+    contract.check_base_gradients(encoder, texts)
 
 
 @pytest.mark.parametrize("kind", REFUSED)

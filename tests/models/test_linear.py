@@ -1,23 +1,24 @@
 import pytest
 import torch
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
 from masksweep.models import linear
 from tests.models.contract import assert_close
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
-@pytest.mark.parametrize("has_bias", [True, False])
-def test_onednn_gives_torchs_output_and_gradients(has_bias, monkeypatch):
+@pytest.mark.parametrize("kind", ["with bias", "without", "as in GPT-2"])
+def test_onednn_gives_torchs_output_and_gradients(kind, monkeypatch):
     monkeypatch.setattr(linear, "prefers_onednn", lambda: True)  # on any processor
     torch.manual_seed(0)
-    layer = nn.Linear(192, 130, bias=has_bias)
+    layer = Conv1D(130, 192) if "GPT" in kind else nn.Linear(192, 130, bias=kind == "with bias")
     rows = torch.randn(37, 7, 192, requires_grad=True)
     products, product = [], linear._product
     monkeypatch.setattr(linear, "_product", lambda *given: products.append(1) or product(*given))
 
     def results():
-        output = layer(rows.transpose(0, 1))
+        output = layer(rows.transpose(0, 1).contiguous() if "GPT" in kind else rows.transpose(0, 1))
         return output, *torch.autograd.grad(output.sin().sum(), [rows, *layer.parameters()])
 
     expected = results()

@@ -13,6 +13,7 @@ from transformers import DynamicCache
 from masksweep.core.errors import look_up
 from masksweep.datasets.behaviours.examples import Example, Tokens
 from masksweep.models import stock
+from masksweep.models.attention import attention_for
 from masksweep.models.batch import Batch, first_rows, to_device_of
 from masksweep.models.encoder import Blueprint, Weights
 from masksweep.models.images import standardise
@@ -116,7 +117,8 @@ class Subject:
         if prefixes is not None:
             inputs |= self._after(prefixes.take(np.repeat(np.arange(len(counts)), counts)), inputs)
         model = self.network if plain else self.network.base_model
-        output = model(**inputs, use_cache=prefixes is not None)
+        with attention_for(longest):
+            output = model(**inputs, use_cache=prefixes is not None)
         states = (
             (output.logits if plain else output.last_hidden_state)
             .flatten(0, 1)
