@@ -37,7 +37,7 @@ class MaskSettings(SearchSettings):
         1e-8
     ]  # None where `keep` steers it
     keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
-    refinements: Annotated[Whole, Field(ge=0, le=10)] = 0  # rounds of sizes beside the best
+    refinements: Annotated[Whole, Field(ge=0, le=10)] = 0  # further sizes, by bisection
     epochs: Epochs = 90
     steps: Count | None = None  # in all. Without it, an epoch is one pass over the data
     batch_size: Count = 64
@@ -49,7 +49,7 @@ class MaskSettings(SearchSettings):
 
     @property
     def trial_count(self) -> int:
-        return super().trial_count + 2 * self.refinements
+        return super().trial_count + self.refinements
 
     @property
     def steps_per_epoch(self) -> int | None:

@@ -11,7 +11,7 @@ from masksweep.models.catalogue import ModelEntry
 Sections = dict[str, dict[str, Any]]
 
 _SIZES = {
-    "weight": [0.2, 0.05, 0.0125, 0.003, 0.0002],
+    "weight": [0.05, 0.0125, 0.003, 0.0002],
     "neuron": [0.6, 0.3, 0.15, 0.05],
     "head": [0.75, 0.5, 0.25, 0.125],
 }
@@ -48,7 +48,7 @@ def steered(given: dict[str, Any]) -> dict[str, Any]:
         "penalty": None,
         "keep": _SIZES[masks.unit],
         "start": ["all"],
-        "refinements": 2 * ("keep" not in given and masks.unit != "head"),
+        "refinements": 3 * ("keep" not in given and masks.unit != "head"),
         "batch_size": 16,
         "repeats": 2,
         **METHODS[masks.method].steered,

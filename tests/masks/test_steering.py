@@ -1,5 +1,7 @@
 """Masks that are brought to a size, and the defaults that search sizes."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from torch import nn
 from masksweep import Masker, MasksweepError
 from masksweep.analysis import figures
 from masksweep.study.loading import load_study
+from masksweep.sweep.method.request import SUPPOSED
 from tests.studies import LANGUAGE, PLANTED, Bench, changed, run_here
 
 
@@ -64,7 +67,22 @@ def test_with_no_settings_the_planted_module_is_found_and_its_control_has_its_si
 def test_a_search_that_finds_nothing_tries_larger_masks(tmp_path):
     masks = {"keep": [0.001, 0.002], "refinements": 2, "steps": 5, "gate": 1}
     results = run_here(PLANTED | {"masks": masks}, tmp_path)
-    assert sorted(set(results.candidates.keep)) == [0.001, 0.002, 0.005, 0.016, 0.039, 0.12]
+    assert sorted(set(results.candidates.keep)) == [0.001, 0.002, 0.008, 0.031]
+
+
+@pytest.mark.parametrize("peak", [0.001, 0.007, 0.02, 0.1, 0.3])
+def test_bisection_finds_the_size_that_harms_one_subroutine_alone(peak, tmp_path):
+    """Removal breaks the subroutine from 0.8 times that size on, and the other from 1.25 times."""
+    plan = Bench(PLANTED | {"masks": {"refinements": 5}}, tmp_path).plan
+    while request := plan.take():
+        metrics = dict(SUPPOSED.metrics)
+        if size := request.labels.get("keep"):
+            metrics["abl_target_acc"] = 0.25 if size > 0.8 * peak else 1
+            metrics["abl_other_acc"] = 0.25 if size > 1.25 * peak else 1
+            metrics = {k: v for k, v in metrics.items() if not k.startswith("zero/")}
+        plan.answer(request, replace(SUPPOSED, metrics=metrics))
+    winners = [r.labels["keep"] for r in plan.requests if r.step == "search" and r.selected]
+    assert len(winners) == 2 and all(0.8 < size / peak <= 1.25 for size in winners)
 
 
 @pytest.mark.parametrize(

@@ -32,8 +32,9 @@ LOOKS: dict[str, dict[str, Any]] = {
 @canvas.of_one_experiment
 def scores(experiment: Experiment) -> Figure:
     """The score of every candidate on validation data, against each setting that the search
-    varied. The other settings vary too, and there is one winner for each base model. Candidates
-    that ended early have no score, and lie in the strip below."""
+    varied. The other settings vary too, and there is one winner for each base model. Where only the
+    size varies, a line joins each base model's candidates. Those that ended early have no score,
+    and lie in the strip below."""
     results, subroutines = experiment.results, experiment.subroutines
     searched = settings.searched_axes(results, experiment.task, experiment.model)
     candidates = results.candidates.assign(outcome=tables.outcomes(results.candidates))
@@ -56,6 +57,10 @@ def scores(experiment: Experiment) -> Figure:
         y = np.nan_to_num(numbers(own.score), nan=NO_SCORE)
         for axes, (column, axis) in zip(row, searched.items(), strict=False):
             x = _place(axes, own, column, axis)
+            if list(searched) == ["keep"]:
+                curves = own.assign(x=x, y=numbers(own.score)).dropna(subset="y").sort_values("x")
+                for _, curve in curves.groupby("base_model"):
+                    axes.plot(curve.x, curve.y, color=GREY, linewidth=0.5, zorder=1)
             for outcome, look in LOOKS.items():
                 chosen = own.outcome.isin([outcome]).to_numpy()
                 canvas.dots(axes, x[chosen], y[chosen], look["color"], **look)
@@ -75,6 +80,8 @@ def _place(axes: Axes, candidates: pd.DataFrame, column: str, axis: settings.Axi
     """Draw the x axis, and return each candidate's place on it."""
     if isinstance(axis, Range):
         _draw_scale(axes, axis.low, axis.high, axis.log)
+    elif column == "keep" and len(axis) > 1:
+        _draw_scale(axes, min(axis), max(axis), True)
     elif column != "mask_start" and len(axis) > MAX_LEVELS:
         _draw_scale(axes, min(axis), max(axis), 0 < min(axis) <= max(axis) / 100)
     else:

@@ -73,11 +73,12 @@ class Gallery:
 
     def add_experiment(self, results: Results, task: str, model: str) -> list[Picture]:
         own = tables.narrowed(results, task, model)
-        searched = settings.searched_axes(own, task, model).values()
+        searched = settings.searched_axes(own, task, model)
         trained = [*own.base_models.id.dropna(), *own.candidates.id.dropna()]
         suits = {
-            # Optuna's points fill no grid.
-            figures.grid: not any(isinstance(axis, Range) for axis in searched),
+            # Neither Optuna's points nor sizes that were found by bisection fill a grid.
+            figures.grid: list(searched) != ["keep"]
+            and not any(isinstance(axis, Range) for axis in searched.values()),
             figures.scores: bool(searched),
             figures.dissociation: bool(len(own.dissociation)),
             figures.sparsity: own.candidates.score.notna().any(),

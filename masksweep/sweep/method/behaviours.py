@@ -16,8 +16,8 @@ from masksweep.masks.rankings import RANKINGS
 from masksweep.study.behaviours import ablation_of
 from masksweep.study.resolved import Experiment
 from masksweep.sweep.method.behaviour_inputs import ExampleSource, StockSource
+from masksweep.sweep.method.context import Branch
 from masksweep.sweep.method.inputs import Inputs
-from masksweep.sweep.method.protocol import Branch
 from masksweep.sweep.method.request import SUPPOSED, Request
 
 EPOCHS = 4  # a ranking's steps are cut into these, for progress and checkpoints

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from masksweep.store.records import Record
 from masksweep.study.resolved import Study
 from masksweep.sweep.method.behaviours import BehaviourProtocol
+from masksweep.sweep.method.context import Branch
 from masksweep.sweep.method.inputs import Inputs
-from masksweep.sweep.method.protocol import Branch, Protocol
+from masksweep.sweep.method.protocol import Protocol
 from masksweep.sweep.method.request import SUPPOSED, Request
 
 

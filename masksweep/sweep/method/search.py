@@ -54,20 +54,6 @@ def search(
     return list(made.values())
 
 
-def sizes_beside(tried: list[Request], best: Request | None, round: int) -> list[Settings]:
-    """A size on either side of the winner's, closer in each round. With no winner, larger ones."""
-    anchor = best or max(tried, key=lambda request: request.labels["keep"])
-    settings = {name: anchor.labels[name] for name in anchor.experiment.masks.axes}
-    odds, step = (
-        settings["keep"] / (1 - settings["keep"]) if settings["keep"] < 1 else 0,
-        2 ** (2 ** (1 - round)),
-    )
-    factors = (step, 1 / step) if best else (2.5, 8)
-    sizes = {float(f"{odds * factor / (1 + odds * factor):.2g}") for factor in factors}
-    sizes -= {0, 1, *(request.labels["keep"] for request in tried)}
-    return [settings | {"keep": size} for size in sorted(sizes)]
-
-
 def _told(point: tuple[Any, ...], request: Request) -> _Told:
     assert request.record is not None
     if request.record.outcome == "failed":

@@ -1,0 +1,43 @@
+"""Homing in on a mask's size, by bisection.
+
+Removing too small a mask harms nothing, and removing too large a one harms the other subroutine
+too. The best lie where the first kind gives way to the second.
+"""
+
+import math
+
+from masksweep.objectives import OBJECTIVES
+from masksweep.sweep.method.request import Request
+from masksweep.sweep.method.search import Settings
+
+_FURTHER = 4  # the factor on a size's odds, where all that were tried lie on one side
+_HARMED = 0.2  # a loss of accuracy on the other subroutine that no effect on its own makes up for
+
+
+def next_size(tried: list[Request], best: Request | None) -> Settings | None:
+    """The winner's settings with a size that has not been tried, if one is left."""
+    like = best or tried[0]
+    settings = {name: like.labels[name] for name in like.experiment.masks.axes if name != "keep"}
+    by_size = {r.labels["keep"]: r for r in tried if settings.items() <= r.labels.items()}
+    passed = {size: r.metrics for size, r in by_size.items() if r.may_win}
+    chance = OBJECTIVES[like.work.objective].CHANCE
+    intact = max((metrics["abl_other_acc"] for metrics in passed.values()), default=1)
+
+    def is_too_large(size: float) -> bool:
+        if size not in passed:
+            return size == 1 or any(smaller < size for smaller in passed)
+        left = passed[size]["abl_target_acc"] - chance
+        return intact - passed[size]["abl_other_acc"] >= min(left, _HARMED)
+
+    high = min(filter(is_too_large, by_size), default=1)
+    low = max((size for size in by_size if size < high), default=0)
+    if low and high < 1:
+        odds = math.sqrt(_odds(low) * _odds(high))
+    else:
+        odds = _odds(low) * _FURTHER if low else _odds(min(high, 0.5)) / _FURTHER
+    size = float(f"{odds / (1 + odds):.2g}")
+    return None if size in (*by_size, 1) else settings | {"keep": size}
+
+
+def _odds(share: float) -> float:
+    return share / (1 - share)
