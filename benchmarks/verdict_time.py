@@ -45,7 +45,9 @@ def peer_trial(config: dict) -> dict:
     with tempfile.TemporaryDirectory() as scratch:
         place = _Place(config["out"], scratch)
         given = place.folder.read_record(trial["like"]).provenance["work"]
-        work = replace(MaskWork(**given), **SCHEDULE, penalty=trial["penalty"])
+        work = replace(
+            MaskWork(**given), **SCHEDULE, final_temperature=200, penalty=trial["penalty"]
+        )
         circuit, _ = peers.train_circuit(place, work)
         circuit.eval()
         stock, found = circuit.wrapped_model, {}
@@ -79,6 +81,14 @@ def main(out: Path, base_models: int = 5) -> None:
     seconds, key = time.monotonic() - started, ["task", "model", "base_model", "subroutine"]
     effect = ours.runs.query("control == 'trained'").groupby("subroutine").delta_abl.mean()
     print(f"masksweep: {seconds:.0f} s, delta_abl {effect.round(2).to_dict()}", flush=True)
+    records = RunFolder(ours.location).read_records().values()
+    steps = sum(sum(record.history.get("train_seconds", ())) for record in records)
+    final = sum(record.provenance.get("final_seconds", 0) for record in records)
+    whole = sum(record.seconds for record in records)
+    print(
+        f"Of its trials' time, steps take {steps / whole:.0%}, and final measurements "
+        f"{final / whole:.0%}"
+    )
 
     started = time.monotonic()
     with local_ray(include_dashboard=False):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from masksweep.core.settings import DataSettings
+from masksweep.datasets.problems import compose
 from masksweep.masks.settings import CircuitSettings, MaskSettings
 from masksweep.study import document
 from masksweep.study.loading import load_study
@@ -52,6 +54,13 @@ def test_the_own_module_and_the_mask_learner_work(tmp_path):
     study = LANGUAGE | {"models": {"name": "reader", "python": "my_model:Reader"}}
     results = run_here(write_study(tmp_path, study), tmp_path / "run")
     assert set(results.candidates.status) == {"passed"}
+
+
+def test_the_own_task_draws_what_it_says():
+    [code] = [code for code in examples("own-data.md", "python") if "class Numbers" in code]
+    exec(code, names := {})
+    for problem in compose(names["Numbers"](DataSettings()), "mask_a", "test", 0, 20):
+        assert [(int(n) % 2 == 0, int(n) > 5000) for n in problem.items] == problem.cells
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 import nbformat
 import numpy as np
@@ -11,14 +12,17 @@ import torch
 import transformers
 from nbclient import NotebookClient
 from scipy import stats
+from tokenizers import Tokenizer
 from typer.testing import CliRunner
 
 import masksweep
 from masksweep.analysis import contrast, verdict_table
 from masksweep.cli import app
+from masksweep.models import hub
 from masksweep.study.loading import load_study
 from tests.analysis.simulated import simulate
 from tests.analysis.test_docs import DOCS
+from tests.behaviours.test_examples import BYTES
 from tests.models.test_own import TEXTS, save_hub_model
 from tests.studies import PLANTED, run_here
 from tests.sweep.processes import write_study
@@ -105,6 +109,18 @@ def test_a_subnetwork_saves_as_a_folder_that_stock_transformers_loads(loaded, tm
         )
 
 
+def test_a_saved_tokenizer_cuts_texts_as_before(tmp_path):
+    config = transformers.GPT2Config(
+        vocab_size=999, n_embd=8, n_layer=1, n_head=1, eos_token_id=998
+    )
+    hub.save(transformers.GPT2Model(config), BYTES, tmp_path)
+    before = Tokenizer.from_str(BYTES["tokenizer"])
+    text = f"the cat{before.id_to_token(0) * 2}"
+    after = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path)
+    assert after(text).input_ids == before.encode(text).ids
+    assert after.decode(after(text).input_ids, skip_special_tokens=True) == text
+
+
 def test_what_is_kept_adds_up_by_neuron_and_by_head(loaded):
     _, results = loaded
     run = results.runs.iloc[0]
@@ -127,6 +143,9 @@ def test_a_contrast_is_welchs_for_two_models_and_paired_for_the_same_ones():
     assert (found.ci_low, found.ci_high) == pytest.approx(expected.confidence_interval())
     same = contrast(language, language, models=("bert_small",) * 2)
     assert same.paired.all() and not same.ci_high.any()
+    fewer = replace(language, base_models=language.base_models.query("base_model > 0"))
+    with pytest.raises(masksweep.MasksweepError, match="only some"):
+        contrast(language, fewer, models=("bert_small",) * 2)
 
 
 def test_exported_tables_keep_names_as_text():

@@ -31,7 +31,8 @@ KINDS = {
     ),
     "unchecked_data": (
         "The data has not been checked",
-        "Run the study again. That adds the checks and any missing control, and trains nothing.",
+        "Follow 'To upgrade' in the changelog, and run the study again. That adds the checks and "
+        "any missing control, and trains nothing.",
     ),
     "base_below_gate": (
         "A base model missed its gate",
@@ -112,6 +113,8 @@ def levers(experiment: Experiment | None) -> dict[str, str]:
         found["steadier"] = "Raise data.val, in case the winner passed by luck."
     elif masks.steps:
         found["steadier"] = "Raise masks.steps, or data.val in case the winner passed by luck."
+    if experiment.base.steps_per_epoch:
+        found["better_base"] = "Raise base.steps_per_epoch or data.train, or try another base.lr."
     if not experiment.base.epochs:
         found["better_base"] = "Give base.epochs, so that the model is trained on the task."
         if model.has_weights:

@@ -18,6 +18,7 @@ from masksweep.study.resolved import Experiment, Study
 
 Source = Results | str | os.PathLike[str]
 BY_BASE_MODEL = [name for name, schema in SCHEMAS.items() if "base_model" in schema.names]
+_OF_ONE_NETWORK = "circuits examples sizes units faithfulness measurements dissociation".split()
 _KEEP_APART = "To keep them apart, name them: load_many({'old': folder, 'new': other_folder})."
 
 
@@ -41,11 +42,13 @@ def load_many(folders: Source | Iterable[Source] | Mapping[str, Source]) -> Resu
     names = [part.location or f"table {number}" for number, part in enumerate(parts)]
 
     study = _merged_study(parts, names)
-    owners = _owners(parts, names)
+    owners, alone = _owners(parts, names), _single_networks(parts, names)
     pieces: dict[str, list[pd.DataFrame]] = {name: [] for name in SCHEMAS if name != "effects"}
     for number, part in enumerate(parts):
         owned = [key for key, owner in owners.items() if owner == number]
         kept = {name: _rows_of(getattr(part, name), owned) for name in BY_BASE_MODEL}
+        own = [key for key, owner in alone.items() if owner == number]
+        kept |= {name: _rows_of(getattr(part, name), own, EXPERIMENT) for name in _OF_ONE_NETWORK}
         kept |= {name: getattr(part, name) for name in pieces if name not in kept}
         ids = pd.concat(
             [
@@ -101,6 +104,7 @@ def pool_tasks(results: Results, pools: Mapping[str, Sequence[str]] | None = Non
         return rows.assign(task=rows.pool, base_model=rows.number).drop(columns=["pool", "number"])
 
     changed = {name: pooled(getattr(results, name)) for name in BY_BASE_MODEL}
+    changed |= {name: getattr(results, name).iloc[:0] for name in _OF_ONE_NETWORK}
     checks = results.checks.merge(members[[*EXPERIMENT, "pool"]].drop_duplicates())
     changed["checks"] = checks.assign(task=checks.pool).drop(columns="pool")
     # No one experiment's settings describe a pool.
@@ -247,8 +251,28 @@ def _owners(parts: list[Results], names: list[str]) -> dict[tuple, int]:
     return {key: number for key, (_, number) in best.items()}
 
 
-def _rows_of(table: pd.DataFrame, base_models: list[tuple]) -> pd.DataFrame:
-    return table[pd.MultiIndex.from_frame(table[BASE_MODEL]).isin(base_models)]
+def _single_networks(parts: list[Results], names: list[str]) -> dict[tuple, int]:
+    """The part that the measurements of each experiment with one network are taken from."""
+    owners: dict[tuple, int] = {}
+    for number, part in enumerate(parts):
+        for key, rows in part.circuits.groupby(EXPERIMENT):
+            first = owners.setdefault(key, number)
+            if set(rows.id.dropna()) != set(
+                rows_where(parts[first].circuits, task=key[0], model=key[1]).id.dropna()
+            ):
+                raise MasksweepError(
+                    f"{names[first]} and {names[number]} hold different subnetworks of {key[0]} "
+                    f"with {key[1]}. {_KEEP_APART}"
+                )
+        for key in part.measurements[EXPERIMENT].itertuples(index=False, name=None):
+            owners.setdefault(key, number)
+    return owners
+
+
+def _rows_of(
+    table: pd.DataFrame, keys: list[tuple], columns: list[str] = BASE_MODEL
+) -> pd.DataFrame:
+    return table[pd.MultiIndex.from_frame(table[columns]).isin(keys)]
 
 
 def _stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:

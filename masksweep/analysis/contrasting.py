@@ -49,8 +49,16 @@ def contrast(
                 for s in one.index.intersection(other.index)
                 if our_ids.get((key[0], s), 0) == their_ids.get((key[0], s), 1)
             ]
-            found = t_interval((other - one)[same]) if same else t_interval(other, minus=one)
+            trained = [{s for (t, s) in ids if t == key[0]} for ids in (our_ids, their_ids)]
+            if same and trained[0] != trained[1]:
+                raise MasksweepError(
+                    f"For {key[1]} in {key[0]}, the two sides share only some of their base models "
+                    f"({same}), so they are neither paired nor independent. Run both with the "
+                    "same base.seeds, or with none in common."
+                )
+            # A base model with a winner on one side alone makes no pair.
             one, other = (one[same], other[same]) if same else (one, other)
+            found = t_interval(other - one) if same else t_interval(other, minus=one)
             rows.append((*key, effect, one.mean(), other.mean(), *found, bool(same)))
     if not rows:
         raise MasksweepError("The two sides have no task and subroutine of the same name.")

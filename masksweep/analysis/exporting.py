@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from masksweep.analysis.behaviours import LOCALISED, NOT_LOCALISED
 from masksweep.analysis.results import Results
+from masksweep.analysis.rule import NOT_TESTED
 from masksweep.analysis.statistics import QUESTION
 from masksweep.analysis.tables import rows_where
 from masksweep.analysis.verdict import verdicts
@@ -46,7 +46,7 @@ def verdict_table(results: Results, format: str = "markdown") -> str:
             str(row.base_models),
             *(
                 [_effect(row, column) for column in ("delta_sub", "delta_abl")]
-                if row.verdict not in (LOCALISED, NOT_LOCALISED)
+                if not math.isnan(row.delta_abl)
                 else [_retained(results, row, how) for how in ("keep", "remove")]
             ),
         ]
@@ -63,6 +63,8 @@ def _retained(results: Results, row: Any, intervention: str) -> str:
     """A behaviour that is studied alone has no other to subtract."""
     question = {key: getattr(row, key) for key in QUESTION}
     found = rows_where(results.dissociation, **question, intervention=intervention)
+    if row.verdict == NOT_TESTED:
+        return ""
     return (
         _cell(*found[["retained", "ci_low", "ci_high"]].astype(float).iloc[0]) if len(found) else ""
     )
@@ -94,7 +96,7 @@ def _latex(rows: list[list[str]], answers: pd.DataFrame) -> str:
             [
                 *(name.translate(str.maketrans(_LATEX)) for name in row[:3]),
                 *row[3:5],
-                *(f"${cell}$" if cell else "" for cell in row[5:]),
+                *("$" + cell.replace(" [", r"\ [") + "$" if cell else "" for cell in row[5:]),
             ]
         )
         for row in rows

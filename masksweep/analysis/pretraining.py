@@ -6,7 +6,7 @@ import pandas as pd
 
 from masksweep.analysis import tables
 from masksweep.analysis.results import Results
-from masksweep.analysis.statistics import DELTAS, QUESTION, contrast, measured_runs
+from masksweep.analysis.statistics import DELTAS, QUESTION, difference, measured_runs
 from masksweep.core.errors import MasksweepError, suggestion
 from masksweep.store.schemas import SCHEMAS
 
@@ -47,7 +47,7 @@ def compare_pretraining(results: Results, pairs: Mapping[str, str] | None = None
                     "pretrained_mean": second[DELTAS[effect]].mean(),
                     **estimate,
                 }
-                for effect, estimate in contrast(first, second).items()
+                for effect, estimate in difference(first, second).items()
             ]
     columns = [*PAIR, "effect", "scratch_mean", "pretrained_mean", *_ESTIMATE]
     return pd.DataFrame(rows, columns=columns)

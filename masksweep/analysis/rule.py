@@ -174,5 +174,9 @@ def columns(evidence: Evidence, deltas: bool = False) -> dict[str, float]:
     if deltas:
         intervals |= {"delta_sub": evidence.favours, "delta_abl": evidence.selective.reversed()}
     for name, interval in intervals.items():
-        row |= dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))
+        row |= interval_columns(name, interval)
     return row
+
+
+def interval_columns(name: str, interval: Sequence[float]) -> dict[str, float]:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), interval, strict=True))

@@ -68,10 +68,12 @@ def written(value: Any) -> str:
 def searched_axes(results: Results, task: str, model: str) -> dict[str, Axis]:
     """The axes of the mask search that vary, by column. Without a study, the values tried."""
     axes: dict[str, Axis]
+    candidates = tables.rows_where(results.candidates, task=task, model=model)
     if experiment := tables.planned(results, task, model):
         axes = experiment.masks.axes
+        if isinstance(sizes := axes.get("keep"), list):  # refinements add sizes
+            axes["keep"] = sorted({*sizes, *candidates.keep.dropna()})
     else:
-        candidates = tables.rows_where(results.candidates, task=task, model=model)
         axes = {name: list(candidates[name].dropna().unique()) for name in AXES}
     return {name: axis for name, axis in axes.items() if isinstance(axis, Range) or len(axis) > 1}
 

@@ -48,7 +48,7 @@ def cluster_means(runs: pd.DataFrame, column: str) -> pd.Series:
     return runs.groupby("base_model", observed=True)[column].mean()
 
 
-def contrast(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Estimate]:
+def difference(first: pd.DataFrame, second: pd.DataFrame) -> dict[str, Estimate]:
     """Second minus first for both deltas, where no network is in both sets of runs."""
     fit = _CellMeans(_cells(first, second))
     return {
@@ -68,7 +68,7 @@ def _effects(runs: pd.DataFrame) -> Iterator[tuple[str, Estimate]]:
     for cell, effect in enumerate(DELTAS):
         yield effect, fit.estimate({cell: 1})
     if not random.empty:
-        for effect, estimate in contrast(trained, random).items():
+        for effect, estimate in difference(trained, random).items():
             yield f"random_minus_trained_{effect}", estimate
 
     for control in MASK_CONTROLS:

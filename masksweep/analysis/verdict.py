@@ -72,7 +72,8 @@ class _Case:
         # A single network's intervals come from its problems, where those were recorded.
         resampled, self.of_one_network = resampling.by_experiment(results.measurements), set()
         for question in (question for question in self.means if question[:2] in resampled):
-            if found := resampled[question[:2]].evidence(question[2], "remove"):
+            is_one = len(evidence.of_control(self.means[question], "trained")) == 1
+            if found := is_one and resampled[question[:2]].evidence(question[2], "remove"):
                 self.evidence[question] = found
                 self.of_one_network.add(question)
         self.findings = _grouped(findings, QUESTION)
@@ -140,7 +141,7 @@ class _Case:
         row: dict[str, Any] = {"base_models": 0, "double_dissociation": False}
         for effect, column in DELTAS.items():
             if fit := self.effects.get((*question, effect)):
-                row |= _parts(column, (fit.estimate, fit.ci_low, fit.ci_high))
+                row |= rule.interval_columns(column, (fit.estimate, fit.ci_low, fit.ci_high))
                 row["base_models"] = int(fit.n_clusters)
         if own := self.evidence.get(question):
             row |= rule.columns(own)
@@ -215,10 +216,6 @@ class _Case:
                     f"{wording.accuracy(base_models.val_acc.max())}), so no mask was searched."
                 )
         return TOO_FEW, "No base model has a final run with results."
-
-
-def _parts(column: str, interval: tuple[float, float, float]) -> dict[str, float]:
-    return dict(zip((column, f"{column}_low", f"{column}_high"), interval, strict=True))
 
 
 def _grouped(table: pd.DataFrame, key: list[str]) -> dict[tuple, pd.DataFrame]:

@@ -51,7 +51,7 @@ def plan(
         console.print(
             f"  {experiment.task} with {experiment.model}: "
             f"{base_model_count(experiment.base.seeds)}, "
-            f"{counted(masks.trial_count, 'candidate')} per search, "
+            f"{counted(masks.trial_count + masks.refinements, 'candidate')} per search, "
             f"{counted(masks.repeats, 'repeat')}"
         )
     table, totals = plain_table("step", "trials", "done", "to do"), [0, 0, 0]

@@ -25,6 +25,7 @@ from masksweep.masks.methods import METHODS
 from masksweep.masks.rankings import RANKINGS
 
 Unit = Literal["weight", "neuron", "head"]
+_CIRCUIT_SIZES = [0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5]
 
 
 class MaskSettings(SearchSettings):
@@ -33,9 +34,8 @@ class MaskSettings(SearchSettings):
     lr: ListOrRange[Positive, Range[Positive]] = [0.01, 0.0001]
     init: ListOrRange[Real, Range[Real]] = [0.1, 0.05, 0.0, -0.05]
     start: Axis[Start] = ["all", "last_two", "last"]
-    penalty: ListOrRange[NonNegative, Range[NonNegative]] | None = [
-        1e-8
-    ]  # None where `keep` steers it
+    # None where `keep` steers it.
+    penalty: ListOrRange[NonNegative, Range[NonNegative]] | None = [1e-8]
     keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
     refinements: Annotated[Whole, Field(ge=0, le=10)] = 0  # further sizes, by bisection
     epochs: Epochs = 90
@@ -46,10 +46,6 @@ class MaskSettings(SearchSettings):
     early_pruning: bool = True
     repeats: Annotated[Whole, Field(ge=1, le=100)] = 3
     ablation: Annotated[str, one_of(ABLATIONS)] = "zero"
-
-    @property
-    def trial_count(self) -> int:
-        return super().trial_count + self.refinements
 
     @property
     def steps_per_epoch(self) -> int | None:
@@ -91,19 +87,7 @@ class CircuitSettings(Section):
     method: Axis[Annotated[str, one_of(RANKINGS)]] = list(RANKINGS)
     unit: Literal["head_and_mlp", "head", "neuron", "weight"] = "head_and_mlp"
     ablation: Literal["counterfactual", "mean", "zero"] | None = None  # the first that can be had
-    keep: Axis[Annotated[Real, Field(gt=0, lt=1)]] = [
-        0.005,
-        0.01,
-        0.02,
-        0.035,
-        0.05,
-        0.075,
-        0.1,
-        0.15,
-        0.2,
-        0.3,
-        0.5,
-    ]
+    keep: Axis[Annotated[Real, Field(gt=0, lt=1)]] = _CIRCUIT_SIZES
     gate: Accuracy = 0.8
     repeats: Annotated[Whole, Field(ge=1, le=100)] = 3
     steps: Count | None = None  # by default, the method's own

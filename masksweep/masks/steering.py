@@ -20,13 +20,11 @@ class Steering:
     def __init__(self, keep: float, owners: Tensor, lr: float) -> None:
         """`owners` has, for each weight that can be kept, the number of the score that it has."""
         self._keep, self._owners, self._lr = keep, owners, lr
-        size = max(SAMPLE, int(100 / keep))
-        places = torch.randint(
-            len(owners), (size,), generator=torch.Generator("cpu").manual_seed(0)
-        )
-        self._sample = (
-            owners if len(owners) <= size else owners[places.sort().values.to(owners.device)]
-        )
+        self._sample, size = owners, max(SAMPLE, int(100 / keep))
+        if size < len(owners):
+            generator = torch.Generator("cpu").manual_seed(0)
+            places = torch.randint(len(owners), (size,), generator=generator).sort().values
+            self._sample = owners[places.to(owners.device)]
         self.penalty = torch.full((), FIRST_PENALTY / len(owners), device=owners.device)
 
     def rate(self, progress: float) -> float:

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from masksweep.models.batch import Batch
+from masksweep.models.batch import Batch, real_rows, to_device_of
 
+_CALL_VALUES = 6000  # a call takes as long as attending to this many tokens times widths
 _SHORT = 32  # the fused kernels work on tiles, which texts up to this length leave mostly empty
 
 
@@ -22,6 +23,9 @@ def attend(query_key_value: Batch, heads: int) -> Tensor:
     """From three widths of values for each token to its context."""
     values, mask = query_key_value.values, query_key_value.attention_mask
     width, contexts = values.shape[-1] // 3, []
+    if (lengths := query_key_value.lengths) is not None and _is_small(lengths, width):
+        padded = attend(query_key_value.padded(), heads).flatten(0, 1)
+        return padded.index_select(0, to_device_of(real_rows(lengths), padded))
     for block in _blocks(query_key_value):
         query, key, value = (
             p.transpose(1, 2) for p in block.unflatten(2, (3, heads, -1)).unbind(2)
@@ -45,6 +49,8 @@ def attend_from_one(query: Tensor, states: Batch, key: Tensor, value: Tensor, he
     """
     width = query.shape[1]
     size = width // heads
+    if states.lengths is not None and _is_small(states.lengths, width):
+        states = states.padded()
     query = query.view(-1, heads, size) * size**-0.5
     folded = torch.einsum("nhs,hsw->nhw", query, key.view(heads, size, width))
     blocks, mixed = _blocks(states), []
@@ -54,6 +60,12 @@ def attend_from_one(query: Tensor, states: Batch, key: Tensor, value: Tensor, he
             logits = logits.where(states.attention_mask[:, None], -torch.inf)
         mixed.append(logits.softmax(-1) @ tokens)
     return torch.einsum("nhw,hsw->nhs", torch.cat(mixed), value.view(heads, size, width)).flatten(1)
+
+
+def _is_small(lengths: np.ndarray, width: int) -> bool:
+    """Whether padding to one length costs less than a call for each."""
+    padding = len(lengths) * lengths.max() - lengths.sum()
+    return bool(padding * width < _CALL_VALUES * np.count_nonzero(np.diff(lengths)))
 
 
 def _blocks(batch: Batch) -> list[Tensor]:

@@ -81,6 +81,11 @@ def first_rows(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
 
 
+def real_rows(lengths: np.ndarray) -> np.ndarray:
+    """Where the tokens lie once their texts are padded and flattened."""
+    return np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
+
+
 def positions(lengths: np.ndarray) -> np.ndarray:
     """Each token's place in its own text."""
     return np.arange(lengths.sum()) - np.repeat(first_rows(lengths), lengths)

@@ -48,10 +48,17 @@ def save(network: Any, blueprint: dict[str, Any], folder: Path) -> None:
         network.save_pretrained(folder)
     if "tokenizer" in blueprint:
         tokenizer = TextReader(blueprint["tokenizer"], None).tokenizer
-        padding = tokenizer.id_to_token(getattr(network.config, "pad_token_id", None) or 0)
-        PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token=padding).save_pretrained(
-            folder
-        )
+        roles = {
+            role: getattr(network.config, f"{role}_id", None)
+            for role in ("bos_token", "eos_token", "pad_token")
+        }
+        # Naming any other token for a role would change how texts are cut.
+        added = tokenizer.get_added_tokens_decoder()
+        special = {
+            role: added[n].content for role, n in roles.items() if isinstance(n, int) and n in added
+        }
+        special.setdefault("pad_token", special.get("eos_token"))
+        PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special).save_pretrained(folder)
     else:
         size = getattr(network.config, "image_size", None)
         settings = {

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from masksweep.models.batch import Batch, to_device_of
+from masksweep.models.batch import Batch, real_rows, to_device_of
 
 
 @contextmanager
@@ -57,7 +57,7 @@ class Sharing(_Sparing):
     def __init__(self, batch: Batch) -> None:
         super().__init__()
         assert batch.lengths is not None
-        places = np.flatnonzero(np.arange(batch.lengths.max()) < batch.lengths[:, None])
+        places = real_rows(batch.lengths)
         kinds = places if batch.beginnings is None else batch.beginnings
         _, firsts, own = np.unique(kinds, return_index=True, return_inverse=True)
         copies = np.zeros(len(batch) * batch.lengths.max(), np.int64)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from masksweep.core.errors import MasksweepError
 from masksweep.masks.matrices import maskable
 from masksweep.models.attention import attention_for
-from masksweep.models.batch import Batch, to_device_of
+from masksweep.models.batch import Batch, real_rows, to_device_of
 from masksweep.models.encoder import Encoder, Items, Weights
 from masksweep.models.linear import fast_linear
 from masksweep.models.sparing import Narrowing, Sharing, replaced_forward
@@ -123,8 +123,7 @@ class Staged(Encoder):
                 [states] = reached.args
         if batch.lengths is None:
             return states
-        rows = np.flatnonzero(np.arange(batch.lengths.max()) < batch.lengths[:, None])
-        return states.flatten(0, 1).index_select(0, to_device_of(rows, states))
+        return states.flatten(0, 1).index_select(0, to_device_of(real_rows(batch.lengths), states))
 
     def _sparings(self, batch: Batch, attention_mask: Tensor | None) -> dict[str, Any]:
         """By the name of each module that need not run on every token."""

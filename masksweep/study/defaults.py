@@ -43,13 +43,13 @@ def steered(given: dict[str, Any]) -> dict[str, Any]:
     masks = MaskSettings(**given)
     if not METHODS[masks.method].is_learned:
         return {}
-    schedule = {} if "epochs" in given else {"steps": 80, "epochs": min(5, given.get("steps", 5))}
+    schedule = {} if "epochs" in given else {"steps": 60, "epochs": 5}
     return {
         "penalty": None,
         "keep": _SIZES[masks.unit],
         "start": ["all"],
         "refinements": 3 * ("keep" not in given and masks.unit != "head"),
-        "batch_size": 16,
+        "batch_size": 12,
         "repeats": 2,
         **METHODS[masks.method].steered,
         **schedule,

@@ -19,10 +19,13 @@ MAX_TRIALS = 100_000
 StudySource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def preset_text(name: str) -> str:
+def _presets() -> dict[str, Any]:
     files = resources.files("masksweep.study") / "presets"
-    presets = {file.name.removesuffix(".yaml"): file for file in files.iterdir()}
-    if name not in presets:
+    return {file.name.removesuffix(".yaml"): file for file in files.iterdir()}
+
+
+def preset_text(name: str) -> str:
+    if name not in (presets := _presets()):
         raise MasksweepError(f"There is no preset {name!r}. {suggestion(name, sorted(presets))}")
     return presets[name].read_text(encoding="utf-8")
 
@@ -74,8 +77,8 @@ def named_files(source: str, overrides: Mapping[str, Any]) -> tuple[Path | None,
 
 
 def experiment_with(source: str, overrides: Mapping[str, Any]) -> Experiment:
-    """What `masksweep data` shows: a built-in task, or the first task of a study file."""
-    if not _is_preset(source):
+    """What `masksweep data` shows: a built-in task, or the first task of a study or preset."""
+    if not _is_preset(source) or (source in _presets() and source not in TASKS):
         return load_study(source, overrides).experiments[0]
     least_demanding = {"text": "bert_tiny", "image": "resnet_tiny", "symbol": "planted_modular"}
     model = least_demanding[TASKS[source].input if source in TASKS else "text"]
@@ -147,5 +150,5 @@ def _most_trials(experiment: Experiment) -> int:
     if circuits := experiment.circuits:
         return len(experiment.subroutines) * (circuits.repeats + 2) * (len(circuits.method) + 1)
     base, masks = experiment.base, experiment.masks
-    per_seed = (2 + base.sparsify) * masks.trial_count + 8 * masks.repeats + 3
+    per_seed = (2 + base.sparsify) * (masks.trial_count + masks.refinements) + 8 * masks.repeats + 3
     return base.trial_count + len(base.seeds) * per_seed

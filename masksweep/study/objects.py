@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,8 @@ def as_written(value: Any, key: str | None = None) -> Any:
             for each in (value.to_numpy() if isinstance(value, pd.Series | pd.Index) else value)
         ]
     if isinstance(value, np.floating):
-        return (
-            float(f"{value:.12g}") if value.itemsize > 4 else float(str(value))
-        )  # 0.1, and not 0.10000000149
+        # 0.1, and not 0.10000000149.
+        return float(f"{value:.12g}") if value.itemsize > 4 else float(str(value))
     if isinstance(value, np.generic):
         return value.item()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -92,7 +92,7 @@ def _without_models(keys: dict[str, Any]) -> dict[str, Any]:
         )
     import transformers
 
-    from masksweep.models import hub
+    from masksweep.models import add_ons, hub
 
     is_text = model.main_input_name != "pixel_values"
     reader = keys.pop("tokenizer", None) or keys.pop("processor", None)
@@ -104,6 +104,10 @@ def _without_models(keys: dict[str, Any]) -> dict[str, Any]:
         transformers.AutoTokenizer if is_text else transformers.AutoImageProcessor,
         model.name_or_path,
     )
+    if is_text and model.name_or_path and model is model.base_model:
+        with suppress(MasksweepError):  # where it came from may be gone
+            pooling = add_ons.pooling_of(model.name_or_path, None)
+            keys = ({"pooling": pooling} if pooling else {}) | keys
     folder = _new_folder()
     with hub.loading(str(folder)):
         model.save_pretrained(folder)

@@ -128,6 +128,10 @@ def _resolve(
             f"masks.method is {ranking}, but for the odd-one-out task {task.choice.name!r} it "
             f"should be one of {', '.join(METHODS)}."
         )
+    masks = {k: v for k, v in given["masks"].items() if v is not None or k != "penalty"}
+    if isinstance(steps := masks.get("steps"), int) and "epochs" not in masks:
+        masks["epochs"] = max(min(steps, 5), 1)
+    given = given | {"masks": masks}
     method = METHODS[
         validate(MaskSettings, given["masks"], f"masks, for the task {task.choice.name!r}").method
     ]
@@ -158,17 +162,17 @@ def _resolve(
         precision=written.precision,
         **sections,
     )
-    data, masks = experiment.data, experiment.masks
+    data = experiment.data
     partitions = {
         key: min(getattr(data, key), size)
         for key, size in (("partition_val", data.val), ("partition_test", data.test))
         if key not in given["data"]
     }
-    starts = list(model.entry.start_stages(masks.start))
+    starts = list(model.entry.start_stages(experiment.masks.start))
     return experiment.model_copy(
         update={
             "data": data.model_copy(update=partitions),
-            "masks": masks.model_copy(update={"start": starts}),
+            "masks": experiment.masks.model_copy(update={"start": starts}),
         }
     )
 

@@ -59,7 +59,7 @@ class Trial:
             torch.cuda.reset_peak_memory_stats()
         with tf32(False):
             self.trainer: Trainer = TRAINERS[type(work)](work, workspace)
-        self.resumed_at = 0
+        self.resumed_at, self._final_seconds = 0, 0.0
         if isinstance(self.trainer, EpochTrainer):
             self._resume(self.trainer)
         self._judged = not self.resumed_at
@@ -89,7 +89,10 @@ class Trial:
             if not trainer.finished:
                 self._checkpoint_if_due(trainer)
                 return None
-        return self._conclude(trainer.finish())
+        started = time.monotonic()
+        findings = trainer.finish()
+        self._final_seconds = time.monotonic() - started
+        return self._conclude(findings)
 
     def run(self) -> Record:
         while (record := self.step()) is None:
@@ -116,6 +119,7 @@ class Trial:
                 else 1,
                 "seal": seals.get(self.work.id),
                 "rests_on": {id: seals[id] for id in self.work.parents if id in seals},
+                "final_seconds": self._final_seconds,
                 "resumed_at": self.resumed_at,
             },
         )

@@ -1,6 +1,7 @@
 """Whole studies of decoders whose circuit is known, and of classifiers."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import transformers
 from PIL import Image
 
 import masksweep
-from masksweep.analysis import mib_scores, verdict_table, verdicts
+from masksweep.analysis import load_many, mib_scores, verdict_table, verdicts
 from masksweep.models import stock
 from masksweep.study.loading import load_study
 from tests.analysis.test_report import Page
@@ -56,6 +57,14 @@ def test_it_resumes_and_has_its_report(found, decoder, tmp_path):
         "own units removed",
     ):
         assert words in text
+    assert "plural pooled" not in text
+
+
+def test_folders_with_one_network_count_once_or_are_refused(found):
+    pd.testing.assert_frame_equal(verdicts(load_many([found, found])), verdicts(found))
+    other = replace(found, circuits=found.circuits.assign(id="another"))
+    with pytest.raises(masksweep.MasksweepError, match="different subnetworks"):
+        load_many([found, other])
 
 
 def test_a_decoder_with_no_circuit_gets_no_such_verdict(tmp_path):

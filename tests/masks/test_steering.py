@@ -117,6 +117,21 @@ def test_a_size_that_cannot_be_steered_to_is_refused(masks, message):
         load_study(PLANTED | {"masks": masks})
 
 
+@pytest.mark.parametrize(
+    ("masks", "steps"),
+    [
+        ({"steps": 100, "penalty": 1e-5}, 100),
+        ({"penalty": None}, 60),
+        ({"steps": 3}, 3),
+        ({"steps": None}, None),
+    ],
+)
+def test_the_steps_that_a_study_gives_are_those_that_run(masks, steps):
+    found = load_study({"tasks": "planted", "models": "planted_modular", "masks": masks})
+    settings = found.experiments[0].masks
+    assert (settings.steps and settings.steps_per_epoch * settings.epochs) == steps
+
+
 def test_base_training_stops_once_converged_and_not_on_a_plateau(tmp_path):
     bench = Bench(
         changed(LANGUAGE, base={"stops_early": True, "epochs": 100, "gate": 0.9}), tmp_path

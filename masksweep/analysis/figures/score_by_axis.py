@@ -38,8 +38,6 @@ def scores(experiment: Experiment) -> Figure:
     results, subroutines = experiment.results, experiment.subroutines
     searched = settings.searched_axes(results, experiment.task, experiment.model)
     candidates = results.candidates.assign(outcome=tables.outcomes(results.candidates))
-    if isinstance(sizes := searched.get("keep"), list):  # refinements add sizes
-        searched["keep"] = sorted({*sizes, *candidates.keep.dropna()})
     figure, panels = canvas.panels(
         experiment.title,
         [""] * max(len(searched), 1),

@@ -64,51 +64,69 @@ def _settings(experiment: Experiment) -> dict[str, Any]:
 
 def _method(experiment: Experiment, controls: list[str]) -> str:
     opening = f"We used masksweep, which follows {paper.CITATION}."
-    if circuits := experiment.circuits:
-        controls = [name for name in controls if name in ("random_mask", "random_damage")]
-        methods = {"learned": "a learned mask", "integrated_gradients": "integrated gradients"}
-        units = {"head_and_mlp": "attention heads and MLP blocks"}.get(
-            circuits.unit, f"{circuits.unit}s"
-        )
-        text = (
-            f"For each behaviour we ranked the {units} of {experiment.model} by "
-            f"{listed(methods.get(m, m) for m in circuits.method)}, with "
-            f"{counted(circuits.repeats, 'seed')}, and "
-            f"took the smallest subnetwork that retained {circuits.gate:.0%} of the "
-            "behaviour on validation data. "
-            "On test data we kept and removed each subnetwork, and removed the units "
-            "that no other behaviour's shares. "
-            "Intervals come from resampling groups of examples and the seeds."
-        )
-    else:
-        masks = experiment.masks
-        text = (
-            f"On each of {counted(len(experiment.base.seeds), 'base model')} that "
-            "reached an accuracy of "
-            f"{experiment.base.gate:g} on the odd-one-out task, we searched for a mask "
-            f"over the {masks.unit}s of each "
-            f"subroutine by {masks.method.replace('_', ' ')}. Among the candidates that "
-            f"reached {masks.gate:g} on validation "
-            "data, we chose the one whose ablation hurt its own subroutine most "
-            "relative to the other, and measured "
-            f"{counted(masks.repeats, 'repeat')} of it on test data. "
-            + (
-                "Intervals come from resampling the problems' items and the repeats."
-                if experiment.studies_one_network
-                else "Intervals are t intervals over base models."
-            )
-        )
-    against = (
-        f" and each control ({listed(name.replace('_', ' ') for name in controls)})"
-        if controls
-        else ""
+    if not experiment.circuits:
+        return f"{opening} {_mask_search(experiment)} {_modular(controls)}"
+    controls = [name for name in controls if name in ("random_mask", "random_damage")]
+    judged = _modular(controls) if len(experiment.subroutines) > 1 else _localised(controls)
+    return f"{opening} {_circuit_search(experiment)} {judged}"
+
+
+def _mask_search(experiment: Experiment) -> str:
+    base, masks = experiment.base, experiment.masks
+    sizes = ", with the penalty steered to each of several sizes" if masks.is_steered else ""
+    intervals = (
+        "come from resampling the problems' items and the repeats"
+        if experiment.studies_one_network
+        else "are t intervals over base models"
     )
     return (
-        f"{opening} {text} We call a subroutine modular if {rule.LEVEL:.0%} intervals "
-        "show that its subnetwork favours it, that "
-        f"the ablation hurts it selectively by more than {rule.SIZEABLE} beyond the "
-        f"intact model{against}, and that "
-        f"the other subroutine keeps over {rule.SPARED:.0%} of its margin over chance."
+        f"Of {counted(len(base.seeds), 'base model')}, we studied those that reached an accuracy "
+        f"of {base.gate:g} on the odd-one-out task. For each subroutine we searched for a mask "
+        f"over the {masks.unit}s by {masks.method.replace('_', ' ')}{sizes}. Among the candidates "
+        f"that reached {masks.gate:g} on validation data, we chose the one whose ablation hurt its "
+        "own subroutine most relative to the other, and measured "
+        f"{counted(masks.repeats, 'repeat')} of it on test data. Intervals {intervals}."
+    )
+
+
+def _circuit_search(experiment: Experiment) -> str:
+    circuits = experiment.circuits
+    assert circuits is not None
+    methods = {"learned": "a learned mask", "integrated_gradients": "integrated gradients"}
+    units = {"head_and_mlp": "attention heads and MLP blocks"}.get(
+        circuits.unit, f"{circuits.unit}s"
+    )
+    return (
+        f"For each behaviour we ranked the {units} of {experiment.model} by "
+        f"{listed(methods.get(m, m) for m in circuits.method)}, with "
+        f"{counted(circuits.repeats, 'seed')}, and took the smallest subnetwork that retained "
+        f"{circuits.gate:.0%} of the behaviour on validation data. On test data we kept and "
+        "removed each subnetwork, and removed the units that no other behaviour's shares. "
+        "Intervals come from resampling groups of examples and the seeds."
+    )
+
+
+def _modular(controls: list[str]) -> str:
+    names = listed(name.replace("_", " ") for name in controls)
+    against = f" and each control ({names})" if controls else ""
+    exceptions = {
+        "random_network": " A random network whose masks miss the gate does not count.",
+        "random_damage": " Random damage need not be beaten in a double dissociation.",
+    }
+    return (
+        f"We call a subroutine modular if {rule.LEVEL:.0%} intervals show that its subnetwork "
+        f"favours it, that the ablation hurts it selectively by more than {rule.SIZEABLE} beyond "
+        f"the intact model{against}, and that the other subroutine keeps over {rule.SPARED:.0%} of "
+        "its margin over chance." + "".join(exceptions.get(name, "") for name in controls)
+    )
+
+
+def _localised(controls: list[str]) -> str:
+    against = ", both by more than for a random one of its size" * ("random_mask" in controls)
+    return (
+        f"We call a behaviour localised if {rule.LEVEL:.0%} intervals show that its subnetwork "
+        f"alone retains over {rule.SPARED:.0%} of it, and that removing the subnetwork costs over "
+        f"{rule.SIZEABLE:.0%}{against}."
     )
 
 

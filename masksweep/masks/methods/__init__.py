@@ -20,7 +20,7 @@ class MethodEntry:
 METHODS = {
     "continuous_sparsification": MethodEntry(
         "continuous_sparsification:ContinuousSparsification",
-        steered={"lr": [0.015], "init": [0.05]},
+        steered={"final_temperature": 50, "lr": [0.015], "init": [0.05]},
         prunable=True,
     ),
     "hard_concrete": MethodEntry(

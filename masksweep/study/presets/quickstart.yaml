@@ -9,9 +9,9 @@ models: [bert_tiny_pretrained]
 #  lr: [1e-4, 4e-4]         # tried briefly on the first seed
 #  gate: 0.9                # a base model under this validation accuracy goes no further
 #masks:
-#  keep: [0.2, 0.05, 0.0125, 0.003, 0.0002]   # a candidate for each share of the weights
-#  refinements: 2           # then up to this many rounds on either side of the best
-#  steps: 80
+#  keep: [0.05, 0.0125, 0.003, 0.0002]   # a candidate for each share of the weights
+#  refinements: 3           # then up to this many more, found by bisection
+#  steps: 60
 #  gate: 0.9                # a candidate under this on its mask task is never selected
 #  repeats: 2               # final runs of each winner, on test data
 #controls: [random_network, random_mask, random_damage]

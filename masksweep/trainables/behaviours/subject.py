@@ -14,7 +14,7 @@ from masksweep.core.errors import look_up
 from masksweep.datasets.behaviours.examples import Example, Tokens
 from masksweep.models import stock
 from masksweep.models.attention import attention_for
-from masksweep.models.batch import Batch, first_rows, to_device_of
+from masksweep.models.batch import Batch, first_rows, real_rows, to_device_of
 from masksweep.models.encoder import Blueprint, Weights
 from masksweep.models.images import standardise
 from masksweep.objectives.answers import METRICS
@@ -84,7 +84,7 @@ class Subject:
             stacked.permute(0, 4, 1, 2, 3, 5)
             .flatten(0, 1)
             .float()
-            .index_select(0, self.upload(real_rows(prefixes)))
+            .index_select(0, self.upload(real_rows(np.array(list(map(len, prefixes))))))
         )
 
     def score(
@@ -189,9 +189,3 @@ def sequences_of(
         for prompt, layout, skip in zip(prompts, layouts, skipped, strict=True)
         for tail in layout.tails
     ]
-
-
-def real_rows(sequences: Sequence[Tokens]) -> np.ndarray:
-    """Where the tokens lie once the sequences are padded and flattened."""
-    lengths = np.array(list(map(len, sequences)))
-    return np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
