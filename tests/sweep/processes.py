@@ -46,11 +46,12 @@ def finish(process, code=0):
     return output
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.05):
+    """Ray's workers have a low priority, so asking too often would starve them."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return value
 
 
@@ -82,7 +83,7 @@ class Reader(threading.Thread):
 
     def run(self):
         try:
-            while not self._done.wait(0.25):
+            while not self._done.wait(0.5):
                 self._poll()
         except Exception as error:
             self._error = error

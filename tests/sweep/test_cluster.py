@@ -43,7 +43,8 @@ def busy_worker(node, model=""):
 
 
 def test_a_submitted_job_outlives_its_client_and_a_stop(servers, undisturbed, tmp_path):
-    (nodes, store), study = servers, write_study(tmp_path, ON_GPUS)
+    nodes, store = servers
+    study = write_study(tmp_path, changed(ON_GPUS, resources={"checkpoint_seconds": 1}))
     client = JobSubmissionClient(nodes.url)
 
     def submit():
@@ -55,11 +56,11 @@ def test_a_submitted_job_outlives_its_client_and_a_stop(servers, undisturbed, tm
         first = submit()
         wait_for(lambda: len(reader.records) >= 3)
         client.stop_job(first)
-        wait_for(lambda: client.get_job_status(first) == JobStatus.STOPPED)
+        wait_for(lambda: client.get_job_status(first) == JobStatus.STOPPED, pause=0.5)
         assert masksweep.load(store.uri("job")).progress.state == "stopped"
         job = submit()
         metrics = f"http://127.0.0.1:{nodes.cluster.head_node.metrics_export_port}/metrics"
-        wait_for(lambda: client.get_job_status(job).is_terminal())
+        wait_for(lambda: client.get_job_status(job).is_terminal(), pause=0.5)
     log = client.get_job_logs(job)
     assert client.get_job_status(job) == JobStatus.SUCCEEDED, log
     assert client.get_job_info(job).metadata["study"] == "a study"
@@ -133,7 +134,7 @@ def test_a_job_brings_the_users_files_and_code_and_reports_their_errors(servers,
     submitted = finish(start("submit", study, "--address", nodes.url, "--out", tmp_path / "run"))
     shutil.rmtree(home)
     client, job = JobSubmissionClient(nodes.url), re.search(r"masksweep-own-\w+", submitted)[0]
-    wait_for(lambda: client.get_job_status(job).is_terminal())
+    wait_for(lambda: client.get_job_status(job).is_terminal(), pause=0.5)
     assert client.get_job_info(job).driver_exit_code == 1, client.get_job_logs(job)
     results = masksweep.load(tmp_path / "run")
     assert results.base_models.status.tolist() == ["passed"]
