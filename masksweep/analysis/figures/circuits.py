@@ -101,9 +101,11 @@ def unit_map(experiment: Experiment) -> Figure:
             continue
         heads = int(parts["head"].max()) + 1
         x, y = parts["head"].fillna(heads).astype(int), parts.layer.astype(int)
-        merit = units.score.abs() if method == "integrated_gradients" else units.score.clip(lower=0)
+        # A learned score has no zero, and a gradient spans orders of magnitude.
+        above_most = (units.score - units.score.median()).clip(lower=0)
+        merit = units.score.abs() ** 0.5 if method == "integrated_gradients" else above_most
         grid = np.full((y.max() + 1, x.max() + 1), np.nan)
-        grid[y, x] = np.sqrt(merit / max(merit.max(), 1e-12))
+        grid[y, x] = merit / max(merit.max(), 1e-12)
         axes.imshow(grid, cmap="Blues", vmin=0, vmax=1.15, origin="lower", aspect="auto")
         for column, layer, shared in zip(
             x[units.selected], y[units.selected], units.shared[units.selected], strict=True
