@@ -1,7 +1,7 @@
 """Homing in on a mask's size, by bisection.
 
 Removing too small a mask harms nothing, and removing too large a one harms the other subroutine
-too. The best lie where the first kind gives way to the second.
+too, or gains nothing over a smaller one. The best lie where the first kind gives way to the second.
 """
 
 import math
@@ -11,7 +11,7 @@ from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.search import Settings
 
 _FURTHER = 4  # the factor on a size's odds, where all that were tried lie on one side
-_HARMED = 0.2  # a loss of accuracy on the other subroutine that no effect on its own makes up for
+_HARMED, _NOISE = 0.2, 0.05  # losses of validation accuracy: a clear one, and one that may be luck
 
 
 def next_size(tried: list[Request], best: Request | None) -> Settings | None:
@@ -20,12 +20,16 @@ def next_size(tried: list[Request], best: Request | None) -> Settings | None:
     settings = {name: like.labels[name] for name in like.experiment.masks.axes if name != "keep"}
     by_size = {r.labels["keep"]: r for r in tried if settings.items() <= r.labels.items()}
     passed = {size: r.metrics for size, r in by_size.items() if r.may_win}
+    scores = {size: by_size[size].objective for size in passed}
     chance = OBJECTIVES[like.work.objective].CHANCE
     intact = max((metrics["abl_other_acc"] for metrics in passed.values()), default=1)
 
     def is_too_large(size: float) -> bool:
         if size not in passed:
             return size == 1 or any(smaller < size for smaller in passed)
+        best_below = max((score for smaller, score in scores.items() if smaller < size), default=0)
+        if best_below > _HARMED and scores[size] < best_below + _NOISE:
+            return True
         left = passed[size]["abl_target_acc"] - chance
         return intact - passed[size]["abl_other_acc"] >= min(left, _HARMED)
 
