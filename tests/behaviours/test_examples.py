@@ -99,7 +99,7 @@ def test_a_csv_keeps_the_leading_spaces_that_json_has(separator, tmp_path):
         (" 4", " 5"),
         (' "D, C"', " Paris"),
     ]
-    (tmp_path / "typed.csv").write_text("p, a, b\nin 17, 32, 01\n")
+    (tmp_path / "typed.csv").write_text("p, a, b\nin 17, 32 , 01\n")
     assert rows_in(tmp_path / "typed.csv")[0].right == ["32"]
 
 

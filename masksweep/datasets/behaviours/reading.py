@@ -155,7 +155,7 @@ def _answers(value: Any, where: str, column: str, are_numbers: bool) -> list[Any
                 f"{where}: {column!r} holds a number. Write it in quotes, or say `token_ids: true` "
                 "if it is a token's number."
             )
-        return [_text(each, where, column) for each in values]
+        return [_text(each, where, column).rstrip(" ") for each in values]
     for each in (each for each in values if not str(each).strip().isdecimal()):
         raise MasksweepError(f"{where}: {column!r} is {quote(each)}, which is no token's number.")
     return list(map(int, values))
