@@ -119,7 +119,7 @@ def _localised(resampled: resampling.Resampled, name: str) -> tuple[str, str]:
     """A subnetwork must suffice and be needed, each more than a random one of its size."""
 
     def shown(control: str, intervention: str) -> str:
-        return f"{resampled.retained(name, control, intervention)[name][0].mean():.2f}"
+        return f"{resampled.retained(name, control, intervention)[name][0].mean():z.2f}"
 
     kept, removed = (resampled.margins(name, "trained", how)[name] for how in ("keep", "remove"))
     needs = {
@@ -133,14 +133,17 @@ def _localised(resampled: resampling.Resampled, name: str) -> tuple[str, str]:
     if random := resampled.margins(name, "random_mask", "keep"):
         without = resampled.margins(name, "random_mask", "remove_own")
         needs["it does better alone than a random one"] = (kept - random[name], SIZEABLE)
-        needs["it is needed more than a random one"] = (without[name] - removed, SIZEABLE)
         text += (
             f" With a random one of its size, these are {shown('random_mask', 'keep')} and "
             f"{shown('random_mask', 'remove_own')}."
         )
+        if without[name][0].mean() > SPARED:
+            needs["it is needed more than a random one"] = (without[name] - removed, SIZEABLE)
+        else:
+            text += " Any removal of this size breaks it, so only keeping can tell the two apart."
     intervals = {k: (resampled.interval(quantity), bound) for k, (quantity, bound) in needs.items()}
     if refuted := [k for k, (interval, bound) in intervals.items() if interval.high <= bound]:
-        return NOT_LOCALISED, f"{text} It is not true that {refuted[0]}."
+        return NOT_LOCALISED, f"{text} The intervals rule out that {refuted[0]}."
     if unshown := [k for k, (interval, bound) in intervals.items() if not interval.is_above(bound)]:
         return TOO_FEW, f"{text} The intervals leave open whether {listed(unshown)}. {MORE}"
     return LOCALISED, text
@@ -150,7 +153,11 @@ def _notes(results: Results, circuit: Any) -> Iterator[str]:
     where = {key: getattr(circuit, key) for key in QUESTION}
     if pd.notna(circuit.units):
         yield f"The subnetwork has {circuit.units:,.0f} of {circuit.all_units:,.0f} units."
-        if circuit.shared_units:
+        if circuit.shared_units == circuit.units:
+            yield (
+                "It shares all of them with another behaviour, so it has none of its own to remove."
+            )
+        elif circuit.shared_units:
             shared = rows_where(results.units, **where, shared=True).unit
             yield (
                 f"It shares {circuit.shared_units:,.0f} with another behaviour, and those "

@@ -74,7 +74,7 @@ def _cell(mean: float, low: float, high: float) -> str:
     return (
         ""
         if math.isnan(mean)
-        else f"{mean:.2f}" + ("" if math.isnan(low) else f" [{low:.2f}, {high:.2f}]")
+        else f"{mean:z.2f}" + ("" if math.isnan(low) else f" [{low:z.2f}, {high:z.2f}]")
     )
 
 

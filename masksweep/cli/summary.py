@@ -39,7 +39,7 @@ def print_answer(results: Results, page: str | None) -> None:
                 str(row.base_models),
                 _interval(row.delta_sub, row.delta_sub_low, row.delta_sub_high),
                 _interval(row.delta_abl, row.delta_abl_low, row.delta_abl_high),
-                "\n".join(f"{k} {v:+.2f}" for k, v in controls.items() if not math.isnan(v)),
+                "\n".join(f"{k} {v:+z.2f}" for k, v in controls.items() if not math.isnan(v)),
             )
         console.print(f"\n{task} with {model}", style="bold")
         console.print(table)
@@ -70,7 +70,7 @@ def _print_retained(retained: pd.DataFrame) -> None:
         )
         table = plain_table("subnetwork for", "retains of", *wide.columns)
         for names, values in wide.iterrows():
-            table.add_row(*names, *(f"{value:.2f}" for value in values))
+            table.add_row(*names, *(f"{value:z.2f}" for value in values))
         plain_console().print(table)
 
 
@@ -130,4 +130,4 @@ def _print_failures(failures: dict[str, str]) -> None:
 def _interval(estimate: float, low: float, high: float) -> str:
     if math.isnan(estimate):
         return ""
-    return f"{estimate:+.2f}" + ("" if math.isnan(low) else f"\n[{low:+.2f}, {high:+.2f}]")
+    return f"{estimate:+z.2f}" + ("" if math.isnan(low) else f"\n[{low:+z.2f}, {high:+z.2f}]")

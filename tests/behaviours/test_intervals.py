@@ -28,7 +28,7 @@ def test_intervals_cover_the_truth(groups, seeds, spread):
     assert np.mean(covered) >= 0.92
 
 
-def simulated(rng, removed, kept=None, baseline=0.0, groups=30, noise=0.1):
+def simulated(rng, removed, kept=None, baseline=0.0, groups=30, noise=0.1, random=None):
     """Of the subnetwork of `a`. Each behaviour keeps a share of its margin, with a spread."""
     rows = []
     for name, (share, spread) in removed.items():
@@ -42,6 +42,8 @@ def simulated(rng, removed, kept=None, baseline=0.0, groups=30, noise=0.1):
                 ("a", name, how, "trained", seed, (by_group + offset) * intact)
                 for seed, offset in enumerate(spread * rng.normal(size=3))
             ]
+        for how, truth in (random or {}).items():
+            rows += [("a", name, how, "random_mask", seed, truth * intact) for seed in range(3)]
     columns = ["subroutine", "measured_on", "intervention", "control", "repeat", "values"]
     table = pd.DataFrame(rows, columns=columns)
     return Resampled(table.assign(groups=[np.arange(groups)[:, None]] * len(rows)))
@@ -78,3 +80,16 @@ def test_not_localised_needs_an_interval_that_shows_it(left, noise, expected):
     found = simulated(np.random.default_rng(0), {"a": (left, 0.005)}, {"a": 1.7}, noise=noise)
     said, text = behaviours._localised(found, "a")
     assert said == expected and "retains 1.00" not in text
+
+
+@pytest.mark.parametrize(
+    ("random", "left", "expected"),
+    [
+        ({"keep": 0.1, "remove_own": 0.0}, 0.0, "localised"),
+        ({"keep": 0.9, "remove_own": 0.0}, 0.0, "not localised"),
+        ({"keep": 0.1, "remove_own": 0.7}, 0.7, "not localised"),
+    ],
+)
+def test_a_subnetwork_must_beat_a_random_one_wherever_there_is_room_to(random, left, expected):
+    found = simulated(np.random.default_rng(0), {"a": (left, 0.005)}, random=random)
+    assert behaviours._localised(found, "a")[0] == expected

@@ -122,7 +122,9 @@ def _modular(controls: list[str]) -> str:
 
 
 def _localised(controls: list[str]) -> str:
-    against = ", both by more than for a random one of its size" * ("random_mask" in controls)
+    against = (
+        ", both by more than for a random one of its size, unless removing that costs half as well"
+    ) * ("random_mask" in controls)
     return (
         f"We call a behaviour localised if {rule.LEVEL:.0%} intervals show that its subnetwork "
         f"alone retains over {rule.SPARED:.0%} of it, and that removing the subnetwork costs over "
