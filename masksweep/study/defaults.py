@@ -38,18 +38,20 @@ def untuned(given: Sections, task: TaskEntry, model: ModelEntry) -> Sections:
     return {"data": {} if task.lengths else data, "base": base}
 
 
-def steered(given: dict[str, Any]) -> dict[str, Any]:
+def steered(given: dict[str, Any], task: TaskEntry) -> dict[str, Any]:
     """Defaults for masks that are brought to a size."""
     masks = MaskSettings(**given)
     if not METHODS[masks.method].is_learned:
         return {}
-    schedule = {} if "epochs" in given else {"steps": 60, "epochs": 5}
+    # In a text's few steps, a mask for images does not reach the gate at any size.
+    steps, batch_size = (300, 16) if task.input == "image" else (60, 12)
+    schedule = {} if "epochs" in given else {"steps": steps, "epochs": 5}
     return {
         "penalty": None,
         "keep": _SIZES[masks.unit],
         "start": ["all"],
         "refinements": 3 * ("keep" not in given and masks.unit != "head"),
-        "batch_size": 12,
+        "batch_size": batch_size,
         "repeats": 2,
         **METHODS[masks.method].steered,
         **schedule,

@@ -141,7 +141,7 @@ def _resolve(
     if not is_papers:
         layers.append(defaults.untuned(given, task.entry, model.entry))
     if "penalty" not in given["masks"] and (not is_papers or "keep" in given["masks"]):
-        layers.append({"masks": defaults.steered(given["masks"])})
+        layers.append({"masks": defaults.steered(given["masks"], task.entry)})
     sections: dict[str, Any] = {
         s: {k: v for layer in [*layers, given] for k, v in layer.get(s, {}).items()} for s in given
     }

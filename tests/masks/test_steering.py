@@ -132,6 +132,13 @@ def test_the_steps_that_a_study_gives_are_those_that_run(masks, steps):
     assert (settings.steps and settings.steps_per_epoch * settings.epochs) == steps
 
 
+def test_masks_for_images_train_for_longer():
+    found = load_study(
+        {"tasks": ["inside_contact", "anaphora_plural"], "models": ["resnet_tiny", "bert_tiny"]}
+    )
+    assert [each.masks.steps for each in found.experiments] == [300, 60]
+
+
 def test_base_training_stops_once_converged_and_not_on_a_plateau(tmp_path):
     bench = Bench(
         changed(LANGUAGE, base={"stops_early": True, "epochs": 100, "gate": 0.9}), tmp_path
