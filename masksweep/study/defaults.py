@@ -15,6 +15,7 @@ _SIZES = {
     "neuron": [0.6, 0.3, 0.15, 0.05],
     "head": [0.75, 0.5, 0.25, 0.125],
 }
+_IMAGE_SIZES = [0.3, 0.1, 0.03]
 _MOST_PROBLEMS = {"val": 200, "test": 500, "partition_val": 200, "partition_test": 300}
 
 
@@ -44,11 +45,12 @@ def steered(given: dict[str, Any], task: TaskEntry) -> dict[str, Any]:
     if not METHODS[masks.method].is_learned:
         return {}
     # In a text's few steps, a mask for images does not reach the gate at any size.
-    steps, batch_size = (300, 16) if task.input == "image" else (60, 12)
+    takes_images = task.input == "image"
+    steps, batch_size = (300, 16) if takes_images else (60, 12)
     schedule = {} if "epochs" in given else {"steps": steps, "epochs": 5}
     return {
         "penalty": None,
-        "keep": _SIZES[masks.unit],
+        "keep": _IMAGE_SIZES if takes_images and masks.unit == "weight" else _SIZES[masks.unit],
         "start": ["all"],
         "refinements": 3 * ("keep" not in given and masks.unit != "head"),
         "batch_size": batch_size,

@@ -27,6 +27,8 @@ def next_size(tried: list[Request], best: Request | None) -> Settings | None:
     def is_too_large(size: float) -> bool:
         if size not in passed:
             return size == 1 or any(smaller < size for smaller in passed)
+        if best and size < best.labels["keep"] and scores[size] < best.objective - _NOISE:
+            return False
         best_below = max((score for smaller, score in scores.items() if smaller < size), default=0)
         if best_below > _HARMED and scores[size] < best_below + _NOISE:
             return True
