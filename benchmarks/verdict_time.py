@@ -70,6 +70,8 @@ def _grid(out: str, trials: list[dict]) -> pd.DataFrame:
         results = tune.Tuner(
             peer_trial, param_space=space, tune_config=options, run_config=where
         ).fit()
+    for error in results.errors:
+        raise error
     return pd.DataFrame([result.metrics for result in results])
 
 
@@ -92,7 +94,7 @@ def main(out: Path, base_models: int = 5) -> None:
 
     started = time.monotonic()
     with local_ray(include_dashboard=False):
-        like = ours.candidates.drop_duplicates(key).rename(columns={"id": "like"})[[*key, "like"]]
+        like = ours.candidates.query("selected").rename(columns={"id": "like"})[[*key, "like"]]
         grid = like.merge(pd.DataFrame({"penalty": PENALTIES}), how="cross")
         winners = select_configurations(
             _grid(ours.location, grid.to_dict("records")).assign(kept_weights=1)

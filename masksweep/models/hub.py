@@ -54,7 +54,7 @@ def save(network: Any, blueprint: dict[str, Any], folder: Path) -> None:
         }
         # Naming any other token for a role would change how texts are cut.
         added = tokenizer.get_added_tokens_decoder()
-        special = {
+        special: dict[str, Any] = {
             role: added[n].content for role, n in roles.items() if isinstance(n, int) and n in added
         }
         special.setdefault("pad_token", special.get("eos_token"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,20 +64,22 @@ def survey(encoder: Staged, names: Sequence[str], sample: Items) -> None:
 
 def _tokenwise(encoder: Staged, item: Items) -> list[str]:
     """The outermost modules inside the stages that treat each token alone, wherever it stands."""
-    stages, narrowed = (
-        tuple(f"{n}." for n in encoder.stage_names),
-        encoder.blueprint.get("one_token", ()),
-    )
+    stages = tuple(f"{name}." for name in encoder.stage_names)
+    narrowed = encoder.blueprint.get("one_token", ())
     parts = {
         name: part
         for name, part in encoder.network.named_modules()
         if name.startswith(stages) and next(part.parameters(), None) is not None
     }
-    calls: dict[str, list[tuple]] = {name: [] for name in parts}
+    calls: dict[str, list[tuple[tuple, dict]]] = {name: [] for name in parts}
+
+    def note(name: str, _: nn.Module, inputs: tuple, options: dict) -> None:
+        calls[name].append((inputs, options))
+
     with ExitStack() as stack:
         for name, part in parts.items():
-            note = lambda _, *call, name=name: calls[name].append(call)  # noqa: E731
-            stack.enter_context(part.register_forward_pre_hook(note, with_kwargs=True))
+            hook = part.register_forward_pre_hook(partial(note, name), with_kwargs=True)
+            stack.enter_context(hook)
         encoder(item)
     shape, found = (1, len(encoder.encode(item).values)), list[str]()
     for name, part in parts.items():

@@ -166,9 +166,9 @@ class BehaviourProtocol:
             )
             best = search.chosen[search.best : search.best + 1]
             best_first = sorted(search.rankings, key=lambda ranking: ranking not in best)
-            labels = labels | ({"repeat": search.best} if best else {})
+            exported: dict[str, Any] = {"repeat": search.best} if best else {}
             requests.append(
-                self._measure("units", works.UnitsWork, own, best_first, rivals, labels)
+                self._measure("units", works.UnitsWork, own, best_first, rivals, labels | exported)
             )
         return requests
 
