@@ -20,6 +20,7 @@ from masksweep.masks.matrices import maskable
 from masksweep.models.attention import attention_for
 from masksweep.models.batch import Batch, real_rows, to_device_of
 from masksweep.models.encoder import Encoder, Items, Weights
+from masksweep.models.folding import Folding
 from masksweep.models.linear import fast_linear
 from masksweep.models.sparing import Narrowing, Sharing, replaced_forward
 
@@ -129,6 +130,9 @@ class Staged(Encoder):
         """By the name of each module that need not run on every token."""
         narrowing = Narrowing(self.read_position, len(batch), attention_mask)
         found: dict[str, Any] = dict.fromkeys(self.blueprint.get("one_token", ()), narrowing)
+        if projections := self.blueprint.get("folded"):
+            holder = projections[0].rpartition(".")[0]
+            found[holder] = Folding(list(map(self.network.get_submodule, projections)))
         if batch.lengths is not None and batch.values.is_cpu:  # a GPU waits for calls, not tokens
             found |= dict.fromkeys(self.blueprint.get("each_token", ()), Sharing(batch))
         return found

@@ -56,16 +56,31 @@ def survey(encoder: Staged, names: Sequence[str], sample: Items) -> None:
         blueprint["one_token"] = list(_narrowable(encoder, encoder.stage_names[-1], sample[-1:]))
         if not is_exact(0):
             del blueprint["one_token"]
+    if encoder.read_position == "first" and len(projections := _still_whole(encoder)) == 2:
+        blueprint["folded"] = projections
+        if not is_exact(0):
+            del blueprint["folded"]
     if batch.lengths is not None and not blueprint.get("unpadded"):
         blueprint["each_token"] = _tokenwise(encoder, sample[-1:])
         if not all(is_exact(n) for n in {0, len(blueprint["survey"]) - 1} if encoder.splits_at(n)):
             del blueprint["each_token"]
 
 
+def _still_whole(encoder: Staged) -> list[str]:
+    """The last stage's linear layers that run on every token: as a rule, for keys and values."""
+    last = encoder.stage_names[-1]
+    narrowed = tuple(f"{name}." for name in encoder.blueprint.get("one_token", ()))
+    return [
+        name
+        for name, part in encoder.network.get_submodule(last).named_modules(prefix=last)
+        if type(part) is nn.Linear and not f"{name}.".startswith(narrowed)
+    ]
+
+
 def _tokenwise(encoder: Staged, item: Items) -> list[str]:
     """The outermost modules inside the stages that treat each token alone, wherever it stands."""
     stages = tuple(f"{name}." for name in encoder.stage_names)
-    narrowed = encoder.blueprint.get("one_token", ())
+    narrowed = [*encoder.blueprint.get("one_token", ()), *encoder.blueprint.get("folded", ())]
     parts = {
         name: part
         for name, part in encoder.network.named_modules()

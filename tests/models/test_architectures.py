@@ -124,6 +124,9 @@ def test_it_gives_the_stock_result_with_every_matrix_masked(kind, tmp_path):
         assert encoder.blueprint["one_token"]
         assert kind == "vit" or encoder.blueprint["each_token"]
         assert encoder.blueprint.get("causal", False) == (kind in DECODERS)
+    if kind in ("roberta", "electra", "distilbert", "vit", "deit", "dinov2", "roformer"):
+        assert ("folded" in encoder.blueprint) == (kind != "roformer")  # it rotates its keys
+        contract.check_base_gradients(encoder, items)
 
     # What a user gets back is the network that a trial measures.
     folder = RunFolder(tmp_path / "run")
