@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# The tests start many processes, each of which would compile masksweep again.
+# Modules are compiled as they are first imported, and the tests start many processes.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: quickstart test lint gpu
@@ -25,6 +25,4 @@ lint: $(VENV)/installed
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
-	@# Unlike pip, this uses every core. Some packages ship files that are not meant to compile.
-	@$(BIN)/python -W ignore -m compileall -qq -j 0 $(VENV)/lib || true
 	touch $@

@@ -61,13 +61,13 @@ def _effect(row: Any, column: str) -> str:
 
 def _retained(results: Results, row: Any, intervention: str) -> str:
     """A behaviour that is studied alone has no other to subtract."""
-    question = {key: getattr(row, key) for key in QUESTION}
-    found = rows_where(results.dissociation, **question, intervention=intervention)
     if row.verdict == NOT_TESTED:
         return ""
-    return (
-        _cell(*found[["retained", "ci_low", "ci_high"]].astype(float).iloc[0]) if len(found) else ""
-    )
+    question = {key: getattr(row, key) for key in QUESTION}
+    found = rows_where(results.dissociation, **question, intervention=intervention)
+    if found.empty:
+        return ""
+    return _cell(*found[["retained", "ci_low", "ci_high"]].astype(float).iloc[0])
 
 
 def _cell(mean: float, low: float, high: float) -> str:

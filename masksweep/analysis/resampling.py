@@ -4,7 +4,7 @@ A quantity is an array of shape (1 + RESAMPLES, seeds), whose first row is the d
 """
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,9 @@ import pandas as pd
 
 from masksweep.analysis.rule import DAMAGE, LEVEL, Evidence, Interval
 from masksweep.analysis.selection import ROUNDING
+from masksweep.analysis.tables import EXPERIMENT, rows_where
 
 RESAMPLES = 1000
-EXPERIMENT = ["task", "model"]
 
 
 class Resampled:
@@ -41,49 +41,46 @@ class Resampled:
 
     def without_any_unit(self, name: str) -> float:
         """The share of its margin over chance that a behaviour keeps with every unit ablated."""
-        if (name, "empty") not in self._ends:
-            return 0
-        chance = max(self._ends[name, "baseline"].mean(), 0)
-        empty, intact = (self._ends[name, end].mean() - chance for end in ("empty", "intact"))
-        return empty / max(intact, ROUNDING)
+        chance = self._chance(name).mean()
+        margin = self._ends[name, "intact"].mean() - chance
+        return (self._floor(name).mean() - chance) / max(margin, ROUNDING)
+
+    def retained(self, subroutine: str, control: str, intervention: str) -> dict[str, np.ndarray]:
+        """By the subroutine that it is measured on. 1 is the intact model, and 0 the baseline."""
+        return {
+            name: self._scaled(name, values, self._ends[name, "baseline"])
+            for name, values in self._values(subroutine, control, intervention).items()
+        }
 
     def margins(self, subroutine: str, control: str, intervention: str) -> dict[str, np.ndarray]:
-        """What is retained, on the scale that a verdict needs, and clipped to it.
+        """What is retained, on the scale that a verdict needs, and clipped to it."""
+        return {
+            name: self._scaled(name, values, self._floor(name)).clip(0, 1)
+            for name, values in self._values(subroutine, control, intervention).items()
+        }
 
-        A counterfactual can lie far under chance, and a model with no units left far over it.
-        """
-        found = self.retained(subroutine, control, intervention, self._floor)
-        return {name: quantity.clip(0, 1) for name, quantity in found.items()}
+    def _chance(self, name: str) -> np.ndarray:
+        """The baseline, unless it is that of a counterfactual which lies under zero."""
+        baseline = self._ends[name, "baseline"]
+        return max(baseline, 0 * baseline, key=np.mean)
 
     def _floor(self, name: str) -> np.ndarray:
-        baseline = self._ends[name, "baseline"]
-        return max(baseline, 0 * baseline, self._ends.get((name, "empty"), baseline), key=np.mean)
+        """Chance, unless a model with no units left does better."""
+        chance = self._chance(name)
+        return max(chance, self._ends.get((name, "empty"), chance), key=np.mean)
 
-    def retained(
-        self,
-        subroutine: str,
-        control: str,
-        intervention: str,
-        zero: Callable[[str], np.ndarray] | None = None,
-    ) -> dict[str, np.ndarray]:
-        """By the subroutine that it is measured on. 1 is the intact model, and 0 the baseline."""
-        rows = self._rows
-        rows = rows[
-            (rows.subroutine == subroutine)
-            & (rows.control == control)
-            & (rows.intervention == intervention)
-        ]
-        found = {}
-        for name, own in rows.sort_values("repeat").groupby("measured_on"):
-            weights = self._weights[name]
-            baseline = zero(name) if zero else self._ends[name, "baseline"]
-            gap = weights @ (self._ends[name, "intact"] - baseline)
-            found[name] = (
-                weights
-                @ (np.stack(own["values"]) - baseline).T
-                / np.maximum(gap, ROUNDING)[:, None]
-            )
-        return found
+    def _scaled(self, name: str, values: np.ndarray, zero: np.ndarray) -> np.ndarray:
+        weights = self._weights[name]
+        gap = weights @ (self._ends[name, "intact"] - zero)
+        return weights @ (values - zero).T / np.maximum(gap, ROUNDING)[:, None]
+
+    def _values(self, subroutine: str, control: str, intervention: str) -> dict[str, np.ndarray]:
+        """A row for each seed, and a column for each example."""
+        rows = rows_where(
+            self._rows, subroutine=subroutine, control=control, intervention=intervention
+        )
+        by_name = rows.sort_values("repeat").groupby("measured_on")
+        return {name: np.stack(own["values"]) for name, own in by_name}
 
     def interval(self, quantity: np.ndarray) -> Interval:
         """Percentiles would be too narrow with few seeds or groups, so this uses Student's t."""

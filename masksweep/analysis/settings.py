@@ -17,7 +17,7 @@ SETTING_OF_AXIS = {column: f"masks.{key}" for key, column in COLUMN_OF_AXIS.item
 
 
 def effective(experiment: Experiment) -> dict[str, Any]:
-    """The settings that bear on results, but for `base.seeds`, by their dotted keys.
+    """The settings that bear on results, but for the base seeds, by their dotted keys.
 
     A user's own task or model counts by its content, wherever its files lie.
     """
@@ -29,7 +29,7 @@ def effective(experiment: Experiment) -> dict[str, Any]:
         del sections[name]["trials"]
         if search.has_range:
             sections[name] |= {"trials": trials, "sampler": sampler}
-    del sections["base"]["seeds"]
+    del sections["base"]["seeds"], sections["base"]["spare_seeds"]
     for key in {*METHODS[experiment.masks.method].ignores, *experiment.masks.refused} - {"repeats"}:
         del sections["masks"][key]
     if "keep" not in experiment.masks.axes or not METHODS[experiment.masks.method].is_learned:

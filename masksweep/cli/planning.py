@@ -14,6 +14,7 @@ from masksweep.models.catalogue import ModelEntry
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.loading import StudySource, default_out, load_study
 from masksweep.study.resolved import Experiment, Study
+from masksweep.sweep.engine.spare_seeds import with_needed_spares
 from masksweep.sweep.method.behaviour_inputs import StockSource
 from masksweep.sweep.method.inputs import Inputs, ModelSource, source_of
 from masksweep.sweep.method.plan import Forecast
@@ -33,7 +34,9 @@ def plan(
     folder = RunFolder(default_out(resolved) if out is None else out)
     exists = folder.exists()
     inputs = Inputs(folder if exists else None)
-    forecast = Forecast.of(resolved, inputs, folder.read_records() if exists else {})
+    records = folder.read_records() if exists else {}
+    resolved = with_needed_spares(resolved, inputs, records)
+    forecast = Forecast.of(resolved, inputs, records)
     unfetched = {e.model: e.model_entry for e in resolved.experiments if not _is_fetched(e, inputs)}
     for entry in unfetched.values():
         _check_exists(entry)
@@ -54,6 +57,11 @@ def plan(
             f"{counted(masks.trial_count + masks.refinements, 'candidate')} per search, "
             f"{counted(masks.repeats, 'repeat')}"
         )
+        if spare := experiment.base.unused_seeds:
+            console.print(
+                f"    If they leave a verdict open, {counted(len(spare), 'more base model')} will "
+                "follow, beyond the figures below."
+            )
     table, totals = plain_table("step", "trials", "done", "to do"), [0, 0, 0]
     rows = []
     for step in STEPS:

@@ -171,6 +171,7 @@ class PretrainSettings(Section):
 
 class BaseSettings(SearchSettings):
     seeds: Axis[Seed] = [0, 1, 2]
+    spare_seeds: Axis[Seed] | None = None  # they join `seeds` if those leave a verdict open
     lr: ListOrRange[Positive, Range[Positive]] = [1e-4]
     batch_size: ListOrRange[Count, Range[Count]] = [32]
     epochs: Annotated[Whole, Field(ge=0, le=MAX_EPOCHS)] = 100
@@ -184,6 +185,14 @@ class BaseSettings(SearchSettings):
     @property
     def axes(self) -> dict[str, Any]:
         return {"lr": self.lr, "batch_size": self.batch_size}
+
+    @property
+    def unused_seeds(self) -> list[int]:
+        return [seed for seed in self.spare_seeds or () if seed not in self.seeds]
+
+    @property
+    def added_seeds(self) -> list[int]:
+        return [seed for seed in self.spare_seeds or () if seed in self.seeds]
 
 
 class Resources(Section):

@@ -154,7 +154,7 @@ class IntactWork(Work):
 class RankingWork(TrainingWork):
     """Gives each unit of a pretrained model a score for one behaviour."""
 
-    behaviour: dict[str, str]  # its examples, metric and ablation, and the id of its IntactWork
+    behaviour: dict[str, Any]  # its examples, metric and ablation, and the id of its IntactWork
     method: str
     unit: str
 
@@ -163,7 +163,7 @@ class RankingWork(TrainingWork):
 class CircuitWork(Work):
     """Work that reads rankings. Each is given by its id, method and, once chosen, share."""
 
-    behaviours: list[dict[str, str]]  # the first is the one that the rankings are for
+    behaviours: list[dict[str, Any]]  # the first is the one that the rankings are for
     unit: str
     rankings: list[dict[str, Any]]
     rivals: list[dict[str, Any]]  # the chosen rankings of the other behaviours
@@ -190,9 +190,9 @@ class InterventionWork(CircuitWork):
 
 @dataclass(frozen=True, kw_only=True)
 class FaithfulnessWork(CircuitWork):
-    """On test data: the model with every unit ablated, and then MIB's curves."""
+    """On test data: the model with every unit ablated, and MIB's curves."""
 
-    version = 2
+    version = 3
 
     seed: int
 

@@ -34,8 +34,8 @@ class Method(Protocol):
 class MaskLearner:
     """Learns a score for each unit of the weights named in `units`.
 
-    Compute a loss with `masked` in place of the weights, and hand it to `step`. Autograd stops at
-    the masked weights; the rest of the update works in place on flat buffers.
+    Backpropagate a loss that has `masked` in place of the weights, and call `update`. Autograd
+    stops at the masked weights; the rest works in place on flat buffers.
     """
 
     def __init__(
@@ -107,13 +107,8 @@ class MaskLearner:
         self.method.anneal(progress, seed)
         self.refresh()
 
-    def step(self, loss: Tensor, progress: float = 1) -> None:
-        """One step of Adam on the loss plus the penalty."""
-        loss.backward(inputs=list(self.masked.values()))
-        self.update(progress)
-
     def update(self, progress: float = 1) -> None:
-        """The same, once `masked` has its gradients. Steering needs the schedule's `progress`."""
+        """One step of Adam on the loss plus the penalty. Steering needs the schedule's progress."""
         for name, weight in self._weights.items():
             gradient, self.masked[name].grad = self.masked[name].grad, None
             if gradient is None:  # the loss does not depend on this weight

@@ -66,7 +66,7 @@ class Batch:
         """With zeros after each text, where texts are packed."""
         if self.lengths is None:
             return self
-        present = np.arange(self.lengths.max()) < self.lengths[:, None]
+        present = is_real(self.lengths)
         values = self.values.new_zeros(present.size, *self.values.shape[1:])
         values.index_copy_(0, to_device_of(np.flatnonzero(present), values), self.values)
         return Batch(values.unflatten(0, present.shape), None, to_device_of(present, values))
@@ -81,9 +81,14 @@ def first_rows(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
 
 
+def is_real(lengths: np.ndarray) -> np.ndarray:
+    """Of shape (texts, longest): whether each place has a token, and not padding."""
+    return np.arange(lengths.max()) < lengths[:, None]
+
+
 def real_rows(lengths: np.ndarray) -> np.ndarray:
     """Where the tokens lie once their texts are padded and flattened."""
-    return np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
+    return np.flatnonzero(is_real(lengths))
 
 
 def positions(lengths: np.ndarray) -> np.ndarray:

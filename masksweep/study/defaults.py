@@ -36,6 +36,8 @@ def untuned(given: Sections, task: TaskEntry, model: ModelEntry) -> Sections:
         base |= {"steps_per_epoch": 20, "epochs": 400, "patience": 120, "search_epochs": 5}
     if model.checkpoints or (epochs == 0 and model.has_weights):
         del base["seeds"]  # there is one base model for each file
+    elif "seeds" not in given["base"]:
+        base["spare_seeds"] = [5, 6, 7, 8, 9]
     return {"data": {} if task.lengths else data, "base": base}
 
 

@@ -203,6 +203,10 @@ def _checked_experiment(experiment: Experiment) -> Experiment:
             f"{len(base.seeds)} times would give false intervals. Give one seed, or a checkpoint "
             "for each base model."
         )
+    if base.added_seeds:
+        raise MasksweepError(f"base.seeds and base.spare_seeds both have {base.added_seeds}.")
+    if base.spare_seeds and (model.checkpoints or (not base.epochs and model.has_weights)):
+        raise MasksweepError(f"{name} is given by its weights, so remove base.spare_seeds.")
     if experiment.masks.is_steered:
         keep = experiment.masks.keep
         if not all(

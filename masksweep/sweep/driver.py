@@ -16,6 +16,7 @@ from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
 from masksweep.study.stored import write_study
 from masksweep.sweep.engine.ledger import Ledger
+from masksweep.sweep.engine.spare_seeds import with_needed_spares
 from masksweep.sweep.engine.watcher import CHECKS_PASSED, Watcher
 from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.plan import Forecast
@@ -55,13 +56,14 @@ def _sweep(
     if lost:
         watcher.say(f"Damaged or missing files make {counted(lost, 'trial')} run again.")
     inputs = Inputs(folder, intact)
+    study = with_needed_spares(study, inputs, records)
     with ExitStack() as stack:
         if Forecast.of(study, inputs, records).to_do:  # a finished study starts no Ray
             engine = stack.enter_context(_engine(study, folder, lease, address, watcher))
         watcher.say(CHECKS_PASSED)
         stack.enter_context(user_code.trusting(study.code.root if study.code else None))
         inputs.prepare(folder, watcher.say)
-        ledger = Ledger(study, folder, inputs, records, watcher.announce)
+        ledger = Ledger(study, folder, inputs, records, watcher)
         lease.check()
         ledger.publish("running")
         write_study(folder, study, inputs.commits())

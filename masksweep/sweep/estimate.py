@@ -25,7 +25,7 @@ from masksweep.sweep.method.request import SUPPOSED, Request
 from masksweep.sweep.ray.placement import NodeShape, Placement
 from masksweep.trainables.devices import describe, tf32
 from masksweep.trainables.trainer import EpochTrainer, Trainer
-from masksweep.trainables.trial import TRAINERS, Trial
+from masksweep.trainables.trial import Trial, trainer_class
 from masksweep.trainables.workspace import Workspace, prepare_process
 
 # The steps that a base model is supposed to need, where it stops once it has converged.
@@ -99,7 +99,7 @@ def _time_steps(study: Study, scratch: Path, device: torch.device) -> Timing:
             request.step in ("pretrain", "base", "search", "ranking")
             and request.labels.get("subroutine", first) == first
         ):
-            trainer = TRAINERS[type(request.work)](request.work, workspace)
+            trainer = trainer_class(request.work)(request.work, workspace)
             if request.epochs:
                 timing.observe(request, *_time(trainer, device))
             if request.step != "search":
@@ -143,6 +143,7 @@ def _miniature(experiment: Experiment, device: torch.device) -> Experiment:
         "pretrain": {"batch_size": 2 * for_base} if is_slow else {},
         "base": {
             "seeds": base.seeds[:1],
+            "spare_seeds": None,
             "lr": [_least(base.lr)],
             "batch_size": [for_base],
             "sparsify": False,

@@ -2,6 +2,7 @@
 
 import math
 import os
+import pkgutil
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,38 +16,39 @@ from masksweep.core.work import Work
 from masksweep.models.compiling import compiling
 from masksweep.store import tensor_files
 from masksweep.store.records import History, Record
-from masksweep.trainables import controls, damage
-from masksweep.trainables.base import base_trainer
-from masksweep.trainables.behaviours import measuring, ranking
 from masksweep.trainables.devices import tf32
-from masksweep.trainables.mask import MaskTrainer
-from masksweep.trainables.simclr import SimclrTrainer
 from masksweep.trainables.trainer import EpochTrainer, Findings, Trainer
 from masksweep.trainables.workspace import Workspace
 
 _EPOCHS_WORTH_COMPILING = 30
-TRAINERS: dict[type[Work], Callable[[Any, Workspace], Trainer]] = {
-    works.PretrainWork: SimclrTrainer,
-    works.BaseWork: base_trainer,
-    works.MaskWork: MaskTrainer,
-    works.MagnitudeWork: controls.Magnitude,
-    works.RandomNetworkWork: controls.RandomNetwork,
-    works.RandomMaskWork: controls.RandomMask,
-    works.DamageCurveWork: damage.DamageCurve,
-    works.RandomDamageWork: damage.RandomDamage,
-    works.EvaluationWork: controls.Evaluation,
-    works.OverlapWork: controls.Overlap,
-    works.IntactWork: ranking.Intact,
-    works.RankingWork: ranking.RankingTrainer,
-    works.SizesWork: measuring.Sizes,
-    works.InterventionWork: measuring.Interventions,
-    works.FaithfulnessWork: measuring.Faithfulness,
-    works.UnitsWork: measuring.Units,
+# By name, so that a worker waits only for the imports that its own work needs.
+TRAINERS: dict[type[Work], str] = {
+    works.PretrainWork: "simclr:SimclrTrainer",
+    works.BaseWork: "base:base_trainer",
+    works.MaskWork: "mask:MaskTrainer",
+    works.MagnitudeWork: "controls:Magnitude",
+    works.RandomNetworkWork: "controls:RandomNetwork",
+    works.RandomMaskWork: "controls:RandomMask",
+    works.DamageCurveWork: "damage:DamageCurve",
+    works.RandomDamageWork: "damage:RandomDamage",
+    works.EvaluationWork: "controls:Evaluation",
+    works.OverlapWork: "controls:Overlap",
+    works.IntactWork: "behaviours.ranking:Intact",
+    works.RankingWork: "behaviours.ranking:RankingTrainer",
+    works.SizesWork: "behaviours.measuring:Sizes",
+    works.InterventionWork: "behaviours.measuring:Interventions",
+    works.FaithfulnessWork: "behaviours.measuring:Faithfulness",
+    works.UnitsWork: "behaviours.measuring:Units",
 }
+
+
+def trainer_class(work: Work) -> Callable[[Any, Workspace], Trainer]:
+    return pkgutil.resolve_name(f"{__package__}.{TRAINERS[type(work)]}")
 
 
 class Trial:
     def __init__(self, work: Work, workspace: Workspace, resources: Resources) -> None:
+        make_trainer = trainer_class(work)
         self._started = self._saved = time.monotonic()
         self.work, self._workspace, self._folder = work, workspace, workspace.folder
         self._checkpoint_seconds = resources.checkpoint_seconds
@@ -58,7 +60,7 @@ class Trial:
         if workspace.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
         with tf32(False):
-            self.trainer: Trainer = TRAINERS[type(work)](work, workspace)
+            self.trainer = make_trainer(work, workspace)
         self.resumed_at, self._final_seconds = 0, 0.0
         if isinstance(self.trainer, EpochTrainer):
             self._resume(self.trainer)

@@ -33,7 +33,8 @@ def test_a_whole_schedule_matches_autograd_and_adam(lr, init, penalty):
             adam.zero_grad()
             ((x @ (weight * soft).T - y).square().mean() + penalty * soft.sum()).backward()
             adam.step()
-            learner.step((x @ learner.masked["w"].T - y).square().mean())
+            (x @ learner.masked["w"].T - y).square().mean().backward()
+            learner.update()
     torch.testing.assert_close(learner.scores.view(5, 7), scores.detach(), atol=lr / 100, rtol=0)
     assert torch.equal(learner.hard_mask()["w"], scores > 0)
 

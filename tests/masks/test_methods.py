@@ -47,7 +47,8 @@ def test_the_update_has_autograds_gradient(name, units):
     }[units.axis]
     ((weight * per_weight(soft) * pull).sum() + penalty * per_weight(is_open).sum()).backward()
     torch.testing.assert_close(learner.masked["w"], weight * per_weight(soft))
-    learner.step((learner.masked["w"] * pull).sum())
+    (learner.masked["w"] * pull).sum().backward()
+    learner.update()
     torch.testing.assert_close(learner.scores.grad, scores.grad)
     assert torch.equal(learner.hard_mask()["w"], per_weight(learner.scores > 0))
 

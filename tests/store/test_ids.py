@@ -38,7 +38,7 @@ PINNED = [
     ),
     (works.SizesWork(**CIRCUIT, shares=[0.5]), "47dfff29eccd9846"),
     (works.InterventionWork(**CIRCUIT, controls=[], seed=1), "61eb23e58a465b77"),
-    (works.FaithfulnessWork(**CIRCUIT, seed=1), "079cd9e84217e292"),
+    (works.FaithfulnessWork(**CIRCUIT, seed=1), "9e0b184e5e814946"),
     (works.UnitsWork(**CIRCUIT), "ca61c185c3e82f0c"),
 ]
 

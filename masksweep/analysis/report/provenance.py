@@ -79,6 +79,10 @@ def _mask_search(experiment: Experiment) -> str:
         if experiment.studies_one_network
         else "are t intervals over base models"
     )
+    spare = (
+        f" We added {len(base.added_seeds)} of the base models because the others left a verdict "
+        "open, and did not adjust the intervals for that."
+    )
     return (
         f"Of {counted(len(base.seeds), 'base model')}, we studied those that reached an accuracy "
         f"of {base.gate:g} on the odd-one-out task. For each subroutine we searched for a mask "
@@ -86,7 +90,7 @@ def _mask_search(experiment: Experiment) -> str:
         f"that reached {masks.gate:g} on validation data, we chose the one whose ablation hurt its "
         "own subroutine most relative to the other, and measured "
         f"{counted(masks.repeats, 'repeat')} of it on test data. Intervals {intervals}."
-    )
+    ) + spare * bool(base.added_seeds)
 
 
 def _circuit_search(experiment: Experiment) -> str:

@@ -6,6 +6,7 @@ models: [bert_tiny_pretrained]
 # These are the main defaults. Remove a line's # to change it.
 #base:
 #  seeds: [0, 1, 2, 3, 4]   # a base model for each; the intervals come from these
+#  spare_seeds: [5, 6, 7, 8, 9]   # these follow only if a verdict is still open
 #  lr: [1e-4, 4e-4]         # tried briefly on the first seed
 #  gate: 0.9                # a base model under this validation accuracy goes no further
 #masks:

@@ -43,9 +43,11 @@ def behaviour_rows(requests: list[Request], inputs: Inputs) -> Rows:
                 place | row | {"measured_on": request.measured_on[row["on"]]} for row in found
             ]
         elif request.step == "faithfulness":
-            empty, *curves = found
-            rows["measurements"] += [place | empty | {"intervention": "empty", "measured_on": name}]
-            rows["faithfulness"] += [place | row for row in curves]
+            for row in found:
+                if "intervention" in row:
+                    rows["measurements"].append(place | row | {"measured_on": name})
+                else:
+                    rows["faithfulness"].append(place | row)
         elif request.step == "units":
             circuit |= {"id": request.work.id, "repeat": place.get("repeat"), **request.metrics}
             for columns in found:

@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,9 +10,12 @@ from masksweep.store.progress import Progress, RunningTrial, StepProgress
 from masksweep.store.records import History, Record, epochs_in
 from masksweep.store.run_folder import RunFolder
 from masksweep.study.resolved import Study
+from masksweep.study.stored import write_study
 from masksweep.sweep.engine.failures import describe_failure
+from masksweep.sweep.engine.spare_seeds import with_needed_spares
 from masksweep.sweep.engine.tables import build_tables
 from masksweep.sweep.engine.timing import Timing
+from masksweep.sweep.engine.watcher import Watcher
 from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.plan import Forecast, Plan
 from masksweep.sweep.method.pruning import reason_to_prune
@@ -58,10 +60,9 @@ class Ledger:
         folder: RunFolder,
         inputs: Inputs,
         records: dict[str, Record],
-        announce: Callable[[Request, str | None], None],
+        watcher: Watcher,
     ) -> None:
-        """`announce` hears of each trial that ends, with its error if it will be tried again."""
-        self._announce = announce
+        self._watcher = watcher
         self.study, self.folder, self._inputs = study, folder, inputs
         self.plan = Plan(study, inputs, records)
         self.attempts: dict[str, Attempt] = {}
@@ -75,7 +76,7 @@ class Ledger:
         self._done_since_forecast: list[Request] = []
 
     def settle(self, name: str, outcome: Record | BaseException) -> None:
-        """End a attempt. The worker has stored its record, unless it was pruned or it failed."""
+        """End an attempt. The worker has stored its record, unless it was pruned or it failed."""
         attempt = self.attempts.pop(name)
         request = attempt.request
         if isinstance(outcome, FatalError):
@@ -88,7 +89,7 @@ class Ledger:
             error = describe_failure(outcome, request)
             if self._may_retry(attempt):
                 self.plan.put_back(request)
-                self._announce(request, error)
+                self._watcher.announce(request, error)
                 return
             record = Record("failed", error, history=attempt.history, seconds=attempt.seconds)
         if record.outcome == "pruned":
@@ -97,7 +98,19 @@ class Ledger:
         self.trained += 1
         self._done_since_forecast.append(request)
         self.plan.answer(request, record)
-        self._announce(request, None)
+        self._watcher.announce(request, None)
+        if self.plan.complete:
+            self._add_needed_spares()
+
+    def _add_needed_spares(self) -> None:
+        study = with_needed_spares(self.study, self._inputs, self.plan.records)
+        if study != self.study:
+            self._watcher.say(
+                "A verdict is still open, so the study goes on with base.spare_seeds."
+            )
+            self.study, self.plan = study, Plan(study, self._inputs, self.plan.records)
+            write_study(self.folder, study, self._inputs.commits())
+            self.publish("running")
 
     @property
     def counts(self) -> tuple[int, int]:

@@ -3,10 +3,7 @@
 from collections.abc import Generator
 from functools import partial
 
-from masksweep.core.work import (
-    BaseWork,
-    PretrainWork,
-)
+from masksweep.core.work import BaseWork, PretrainWork
 from masksweep.datasets.problems import PARTITIONS, ProblemSet
 from masksweep.datasets.task import Split
 from masksweep.sweep.method.context import Context

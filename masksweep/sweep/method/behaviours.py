@@ -25,7 +25,7 @@ EPOCHS = 4  # a ranking's steps are cut into these, for progress and checkpoints
 
 @dataclass
 class _Search:
-    behaviour: dict[str, str]
+    behaviour: dict[str, Any]
     rankings: list[dict[str, Any]]  # of every method and seed; the chosen ones have a share
     best: int = 0  # of the chosen ones, that which retains most on validation data
 
@@ -70,12 +70,12 @@ class BehaviourProtocol:
         yield [intact := Request("intact", self.experiment, work, labels)]
         found = None
         if intact.passed and intact.metrics.get("is_apart", True):
-            behaviour = {"examples": examples, "metric": metric, "intact": work.id}
+            behaviour: dict[str, Any] = {"examples": examples, "metric": metric, "intact": work.id}
             behaviour["ablation"] = ablation_of(entry, name, self.settings)
             if behaviour["ablation"] == "mean" and entry.objective == "classification":
                 # The mean over one label's examples would give that label away.
                 every = (ExampleSource(self.model, each) for each in self.experiment.subroutines)
-                behaviour["means_of"] = " ".join(sorted(map(self.inputs.digest, every)))
+                behaviour["means_of"] = sorted(map(self.inputs.digest, every))
             seeds = range(self.settings.repeats)
             ranked = [
                 self._ranking(behaviour, labels | {"method": m, "repeat": n})
@@ -110,7 +110,7 @@ class BehaviourProtocol:
         if len(self._searches) == len(self.experiment.subroutines):
             yield self._final_work()
 
-    def _ranking(self, behaviour: dict[str, str], labels: dict[str, Any]) -> Request:
+    def _ranking(self, behaviour: dict[str, Any], labels: dict[str, Any]) -> Request:
         steps = self.settings.steps or RANKINGS[labels["method"]].steps
         work = works.RankingWork(
             **self.where,

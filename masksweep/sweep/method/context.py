@@ -9,9 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from masksweep.core.identity import derive_seed
-from masksweep.core.work import (
-    Work,
-)
+from masksweep.core.work import Work
 from masksweep.datasets.problems import Dataset, subroutines_of
 from masksweep.datasets.task import Split
 from masksweep.study.resolved import Experiment

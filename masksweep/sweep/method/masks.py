@@ -6,11 +6,7 @@ from functools import partial
 import pandas as pd
 
 from masksweep.analysis.selection import select_configurations
-from masksweep.core.work import (
-    MagnitudeWork,
-    MaskingWork,
-    MaskWork,
-)
+from masksweep.core.work import MagnitudeWork, MaskingWork, MaskWork
 from masksweep.datasets.problems import Dataset, Subroutine
 from masksweep.datasets.task import Split
 from masksweep.masks.methods import METHODS

@@ -1,9 +1,6 @@
 """What is measured of a stored mask, beyond what its own trial has measured."""
 
-from masksweep.core.work import (
-    EvaluationWork,
-    MaskingWork,
-)
+from masksweep.core.work import EvaluationWork, MaskingWork
 from masksweep.sweep.method.context import Branch, Context, shared
 from masksweep.sweep.method.request import Request
 

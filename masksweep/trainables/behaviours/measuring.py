@@ -121,17 +121,14 @@ class Faithfulness(_Measuring):
     work: works.FaithfulnessWork
 
     def finish(self) -> Findings:
-        count, known = self.rig.gates.count, dict[bytes, float]()
+        count, known = self.rig.gates.count, dict[bytes, np.ndarray]()
 
-        def metric(kept: np.ndarray) -> float:
+        def scores_with(kept: np.ndarray) -> np.ndarray:
             if (key := np.packbits(kept).tobytes()) not in known:
-                known[key] = self.rig.score(self.work.behaviours[0], "test", kept).mean()
+                known[key] = self.rig.score(self.work.behaviours[0], "test", kept)
             return known[key]
 
-        nothing = np.zeros(count, bool)
-        with_nothing = self.rig.score(self.work.behaviours[0], "test", nothing)
-        empty = known[np.packbits(nothing).tobytes()] = with_nothing.mean()
-        whole = metric(~nothing)
+        empty, whole = (scores_with(np.full(count, is_kept)) for is_kept in (False, True))
         orders = [(r["method"], r["method"], self.rig.scores(r)) for r in self.work.rankings]
         orders.append(
             ("random", "learned", np.random.default_rng(self.work.seed).random(count, np.float32))
@@ -141,13 +138,13 @@ class Faithfulness(_Measuring):
                 "method": name,
                 "order": order,
                 "share": share,
-                "faithfulness": (metric(kept) - empty) / (whole - empty),
+                "faithfulness": (scores_with(kept) - empty).mean() / (whole - empty).mean(),
             }
             for name, method, scores in orders
             for order, share in itertools.product(("signed", "absolute"), MIB_SHARES)
             for kept in [strongest(scores, method, int(share * count), by_sign=order == "signed")]
         ]
-        return Findings(tensors=[{"values": with_nothing.tolist()}, *rows])
+        return Findings(tensors=[{"intervention": "empty", "values": empty.tolist()}, *rows])
 
 
 class Units(_Measuring):

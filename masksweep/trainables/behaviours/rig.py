@@ -15,7 +15,7 @@ from masksweep.trainables.behaviours.subject import Subject
 from masksweep.trainables.networks import read_weights
 from masksweep.trainables.workspace import Workspace, return_freed_memory
 
-Behaviour = dict[str, str]
+Behaviour = dict[str, Any]
 
 
 class Rig:
@@ -39,7 +39,7 @@ class Rig:
         return held[key]
 
     def means(self, behaviour: Behaviour) -> Tensor:
-        digests = behaviour.get("means_of", behaviour["examples"]).split()
+        digests = behaviour.get("means_of", [behaviour["examples"]])
         key, held = fingerprint(self._unit, digests, "means"), self._workspace.held
         if key not in held:
             feeds = (

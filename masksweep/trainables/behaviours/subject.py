@@ -14,7 +14,7 @@ from masksweep.core.errors import look_up
 from masksweep.datasets.behaviours.examples import Example, Tokens
 from masksweep.models import stock
 from masksweep.models.attention import attention_for
-from masksweep.models.batch import Batch, first_rows, real_rows, to_device_of
+from masksweep.models.batch import Batch, first_rows, is_real, real_rows, to_device_of
 from masksweep.models.encoder import Blueprint, Weights
 from masksweep.models.images import standardise
 from masksweep.objectives.answers import METRICS
@@ -60,8 +60,7 @@ class Subject:
             pixels = self.upload(images).unflatten(1, self.blueprint["image_shape"])
             pixels = standardise(pixels, self.blueprint["mean"], self.blueprint["std"])
             return {"pixel_values": pixels.to(self.network.dtype)}
-        lengths = np.array(list(map(len, sequences)))
-        present = np.arange(lengths.max()) < lengths[:, None]
+        present = is_real(np.array(list(map(len, sequences))))
         tokens = np.full(
             present.shape, getattr(self.network.config, "pad_token_id", None) or 0, np.int64
         )
