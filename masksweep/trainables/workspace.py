@@ -10,7 +10,8 @@ import torch
 
 from masksweep.core.identity import fingerprint
 from masksweep.core.machine import versions
-from masksweep.models.encoder import Encoder, Items
+from masksweep.models.batch import Batch
+from masksweep.models.encoder import Blueprint, Encoder, Items
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.problem_files import ProblemFile
 from masksweep.store.run_folder import RunFolder
@@ -19,7 +20,7 @@ from masksweep.trainables.feed import Feed
 from masksweep.trainables.networks import FrozenNetwork
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_SPARE_FEEDS = 10
+_SPARE_FEEDS, _SPARE_ENCODINGS = 10, 24
 
 
 def prepare_process(threads: int) -> None:
@@ -55,6 +56,8 @@ class Workspace:
         self.held: dict[Any, Any] = {}  # what other kinds of trial keep, until the next release
         self._network: FrozenNetwork | None = None
         self._feeds: dict[tuple[str, int], Feed] = {}
+        self._blueprint: Blueprint = {}
+        self._encodings: dict[str, tuple[Batch, np.ndarray]] = {}
 
     def network(self, weights: str, sparse_mask: str | None) -> FrozenNetwork:
         """Only the latest is kept, so that a worker's memory stays flat."""
@@ -72,7 +75,7 @@ class Workspace:
         wanted = {d: self._feeds.pop((d, start), None) for d in dict.fromkeys(digests)}
         # A spare feed would hold a GPU's memory, or keep a cached prefix from being evicted.
         spare = _SPARE_FEEDS if self.device.type == "cpu" and not start else 0
-        self._feeds = dict(list(self._feeds.items())[max(len(self._feeds) - spare, 0) :])
+        self._feeds = _latest(self._feeds, spare)
         for digest, feed in wanted.items():
             key = fingerprint(self._network.digest, digest, start) if start else ""
             self._feeds[digest, start] = feed or self.feed(
@@ -81,11 +84,23 @@ class Workspace:
         return {digest: self._feeds[digest, start] for digest in digests}
 
     def feed(self, encoder: Encoder, digest: str, start: int = 0, cache_key: str = "") -> Feed:
-        items, index = self.problems(digest)
-        feed = Feed(encoder, encoder.encode(items), index, start)
+        feed = Feed(encoder, *self._encoded(encoder, digest), start)
         feed.cache_prefix(self.cache, cache_key)
         feed.hold_on_device()
         return feed
+
+    def _encoded(self, encoder: Encoder, digest: str) -> tuple[Batch, np.ndarray]:
+        """All the networks of one blueprint share a tokenizer, so a text is cut only once."""
+        if "tokenizer" not in encoder.blueprint:
+            items, index = self.problems(digest)
+            return encoder.encode(items), index
+        if encoder.blueprint != self._blueprint:
+            self._blueprint, self._encodings = encoder.blueprint, {}
+        if digest not in self._encodings:
+            items, index = self.problems(digest)
+            self._encodings = _latest(self._encodings, _SPARE_ENCODINGS)
+            self._encodings[digest] = encoder.encode(items), index
+        return self._encodings[digest]
 
     def problems(self, digest: str) -> tuple[Items, np.ndarray]:
         """A problem set's distinct items, and each problem's four item numbers."""
@@ -96,3 +111,7 @@ class Workspace:
         images = self.cache.array(digest, shape, np.dtype(np.uint8), file.images, essential=True)
         assert images is not None
         return images, file.index
+
+
+def _latest(entries: dict[Any, Any], count: int) -> dict[Any, Any]:
+    return dict(list(entries.items())[max(len(entries) - count, 0) :])

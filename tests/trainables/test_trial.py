@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 from dataclasses import replace
@@ -8,10 +9,11 @@ import torch
 
 from masksweep.core.work import EvaluationWork
 from masksweep.masks.ablation import ABLATIONS
+from masksweep.models.encoder import build
 from masksweep.store.mask_files import read_mask
 from masksweep.store.node_cache import NodeCache
 from masksweep.trainables.augment import augment
-from masksweep.trainables.networks import read_weights, write_weights
+from masksweep.trainables.networks import load_encoder, read_weights, write_weights
 from masksweep.trainables.simclr import contrast
 from tests.studies import LANGUAGE, PLANTED, VISION, Bench, changed
 
@@ -187,3 +189,17 @@ def test_torchs_own_flags_can_still_be_read_after_a_trial(tmp_path):
     bench.trial(bench.work("search")).run()
     assert torch.backends.cudnn.allow_tf32 == before
     assert torch.get_float32_matmul_precision() == "highest"
+
+
+def test_a_worker_that_has_read_the_texts_for_another_model_reads_them_anew(tmp_path):
+    bench = Bench(LANGUAGE, tmp_path)
+    work = bench.work("base")
+    first = load_encoder(bench.folder, work.weights)
+    tokenizer = json.loads(first.blueprint["tokenizer"])
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary["the"], vocabulary["z"] = vocabulary["z"], vocabulary["the"]
+    second = build(first.blueprint | {"tokenizer": json.dumps(tokenizer)}, 0)
+    texts, index = bench.workspace.problems(work.val)
+    for encoder in (first, first, second, first):
+        found = bench.workspace.feed(encoder, work.val).embed_all({})
+        torch.testing.assert_close(found, encoder(texts)[index], atol=1e-4, rtol=1e-4)
