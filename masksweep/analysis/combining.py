@@ -190,8 +190,10 @@ def _merged_study(parts: list[Results], names: list[str]) -> Study | None:
                 _require_same(key, first_seen[key], (name, used))
             first_seen.setdefault(key, (name, used))
         for key, experiment in planned.items():
-            seeds = merged.get(key, experiment).base.seeds + experiment.base.seeds
-            base = experiment.base.model_copy(update={"seeds": list(dict.fromkeys(seeds))})
+            earlier, base = merged.get(key, experiment).base, experiment.base
+            seeds = list(dict.fromkeys(earlier.seeds + base.seeds))
+            added = sorted({*earlier.added_seeds, *base.added_seeds}) or None
+            base = base.model_copy(update={"seeds": seeds, "spare_seeds": added})
             merged[key] = experiment.model_copy(update={"base": base})
 
     studies = [part.study for part in parts if part.study]
