@@ -87,10 +87,8 @@ def main() -> None:
                     (file := home / "study.yaml").write_text(json.dumps(study))
                     started = time.monotonic()
                     run(file, home / kind)
-                    seconds, progress = (
-                        time.monotonic() - started,
-                        masksweep.load(home / kind).progress,
-                    )
+                    seconds = time.monotonic() - started
+                    progress = masksweep.load(home / kind).progress
                     assert progress.state == "finished" and not progress.failures
                     print(
                         (

@@ -20,12 +20,10 @@ class Cell(NamedTuple):
     b: bool | None
 
 
-BOTH, ONLY_A, ONLY_B, NEITHER = (
-    Cell(True, True),
-    Cell(True, False),
-    Cell(False, True),
-    Cell(False, False),
-)
+BOTH = Cell(True, True)
+ONLY_A = Cell(True, False)
+ONLY_B = Cell(False, True)
+NEITHER = Cell(False, False)
 CELLS = (BOTH, ONLY_A, ONLY_B, NEITHER)
 
 

@@ -26,11 +26,9 @@ def _kind(objective: str, input: str) -> Any:
 
 
 def fetch(arguments: dict[str, Any], objective: str, input: str) -> tuple[Any, Blueprint]:
-    name, revision, dtype = (
-        arguments["pretrained"],
-        arguments.get("revision"),
-        arguments.get("dtype", "float32"),
-    )
+    name = arguments["pretrained"]
+    revision = arguments.get("revision")
+    dtype = arguments.get("dtype", "float32")
     base = add_ons.base_of(name, revision)
     network = add_ons.load_adapted(
         _kind(objective, input),

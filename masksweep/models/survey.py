@@ -164,11 +164,9 @@ def _trace(encoder: Staged, names: Sequence[str], sample: Items) -> list[dict[st
     """A layer or a bare matrix outside every stage joins the stage that ran before it."""
     network, stages = encoder.network, list[dict[str, Any]]()
     inside = {part for name in names for part in network.get_submodule(name).modules()}
-    matrices, begun, first_used = (
-        {id(w): n for n, w in maskable(network).items()},
-        set[str](),
-        dict[str, int](),
-    )
+    matrices = {id(w): n for n, w in maskable(network).items()}
+    begun = set[str]()
+    first_used = dict[str, int]()
 
     def note(name: str, module: nn.Module, inputs: tuple, output: Any) -> None:
         if any(name in stage["covers"] for stage in stages):

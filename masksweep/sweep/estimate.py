@@ -59,10 +59,8 @@ def estimate(study: Study, to_do: list[Request]) -> Estimate:
     ):
         timing = thread.submit(_time_steps, study, Path(scratch), device).result()
     for each in study.experiments:
-        base, steps = (
-            each.base,
-            BASE_STEPS["pretrained" if each.model_entry.has_weights else "from scratch"],
-        )
+        base = each.base
+        steps = BASE_STEPS["pretrained" if each.model_entry.has_weights else "from scratch"]
         timing.expect_base_epochs(
             each.model, steps // base.steps_per_epoch if base.steps_per_epoch else base.epochs
         )

@@ -74,10 +74,8 @@ class Feed:
             ),
         )
         if array is not None:
-            self.items, self._stage = (
-                replace(self.items, values=torch.from_numpy(array)),
-                self.suffix.start,
-            )
+            self.items = replace(self.items, values=torch.from_numpy(array))
+            self._stage = self.suffix.start
 
     def hold_on_device(self) -> None:
         """Where a GPU has room, it keeps the items, padded so that all steps have one shape."""

@@ -53,10 +53,8 @@ def save_decoder(folder, has_circuit=True):
 def prompts(side, count=90):
     rng, rows = np.random.default_rng(side), []
     for _ in range(count):
-        numbers, fillers = (
-            rng.integers(4, size=2),
-            [f"f{n}" for n in rng.integers(14, size=rng.integers(3, 6))],
-        )
+        numbers = rng.integers(4, size=2)
+        fillers = [f"f{n}" for n in rng.integers(14, size=rng.integers(3, 6))]
         other = numbers.copy()
         other[side] = (numbers[side] + rng.integers(1, 4)) % 4
         clean, corrupted = (

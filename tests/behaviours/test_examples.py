@@ -217,10 +217,8 @@ def test_the_shortcuts_give_the_plain_metric_and_gradient(
     feed.take_shortcuts(NodeCache(tmp_path / "cache", budget), "key")
     assert kind == "gemma2" or (feed._skipped.all() and not feed.plain)
     assert bool(list(tmp_path.glob("cache/*.array"))) == bool(budget)
-    values, rows = (
-        torch.rand(gates.count, device=device, requires_grad=True),
-        np.array([5, 0, 3, 6]),
-    )
+    values = torch.rand(gates.count, device=device, requires_grad=True)
+    rows = np.array([5, 0, 3, 6])
     fast = feed.score(rows, values)
     plain = torch.stack(
         [by_definition(subject.network, gates, values, examples[n], metric) for n in rows]

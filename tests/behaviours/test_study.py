@@ -168,10 +168,8 @@ def test_a_classifier_is_scored_as_transformers_scores_it(kind, tmp_path):
             transformers.BertConfig(vocab_size=32, **sizes)
         ).eval()
         constructed.save_tokenizer(tmp_path)
-        reader, inputs = (
-            transformers.AutoTokenizer.from_pretrained(tmp_path),
-            prompts(0, 40).clean.tolist(),
-        )
+        reader = transformers.AutoTokenizer.from_pretrained(tmp_path)
+        inputs = prompts(0, 40).clean.tolist()
         logits = torch.cat(
             [model(reader(text, return_tensors="pt").input_ids).logits for text in inputs]
         )

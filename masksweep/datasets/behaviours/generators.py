@@ -41,10 +41,8 @@ def ioi(rng: np.random.Generator) -> Drawn:
     """Indirect object identification (Wang et al., 2022). A third name replaces the giver."""
     receiver, giver, stranger = rng.choice(_NAMES, 3, replace=False)
     first, second = rng.permutation([receiver, giver])
-    template, words = (
-        _one(_MEETINGS, rng),
-        {"place": _one(_PLACES, rng), "thing": _one(_THINGS, rng)},
-    )
+    template = _one(_MEETINGS, rng)
+    words = {"place": _one(_PLACES, rng), "thing": _one(_THINGS, rng)}
     prompt, other = (
         template.format(first=first, second=second, giver=name, **words)
         for name in (giver, stranger)

@@ -73,10 +73,8 @@ def _standing(intact: Request) -> dict[str, Any]:
             f"{intact.gate[1]:.0%}"
         )
     elif status == "passed" and not intact.metrics["is_apart"]:
-        status, reason = (
-            "below_gate",
-            "its metric is no higher than on the counterfactuals, or than chance",
-        )
+        status = "below_gate"
+        reason = "its metric is no higher than on the counterfactuals, or than chance"
     return {"status": status, "reason": reason, "accuracy": accuracy}
 
 

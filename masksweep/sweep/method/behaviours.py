@@ -43,12 +43,10 @@ class BehaviourProtocol:
         fork: Callable[[Branch], None],
     ) -> None:
         assert experiment.circuits is not None
-        self.experiment, self.settings, self.inputs, self.fork = (
-            experiment,
-            experiment.circuits,
-            inputs,
-            fork,
-        )
+        self.experiment = experiment
+        self.settings = experiment.circuits
+        self.inputs = inputs
+        self.fork = fork
         self.controls = sorted({"random_mask", "random_damage"}.intersection(controls))
         self.model = StockSource(experiment)
         self.where: dict[str, Any] = {

@@ -53,10 +53,8 @@ class BehaviourFeed:
             gates = self.subject.upload(
                 np.random.default_rng(0).random(self.gates.count, np.float32)
             )
-        expected, tolerance = (
-            self.score(rows, gates),
-            1e-3 if self.subject.network.dtype == torch.float32 else 0.05,
-        )
+        expected = self.score(rows, gates)
+        tolerance = 1e-3 if self.subject.network.dtype == torch.float32 else 0.05
         is_plain = self.subject.has_plain_head(self.examples[0].prompt)
         for skipped in [*self._shared_prefixes(), self._skipped] if is_plain else []:
             self.plain, self._skipped = False, skipped
@@ -107,10 +105,8 @@ class BehaviourFeed:
         counts = [0, 0]
         for rows in self._chunks(np.arange(len(self))):
             sequences = self._sequences(rows)
-            states, present = (
-                self._record(sequences),
-                self.subject.inputs(sequences).get("attention_mask"),
-            )
+            states = self._record(sequences)
+            present = self.subject.inputs(sequences).get("attention_mask")
             present = torch.ones_like(states[..., 0]) if present is None else present
             for part, places in enumerate((slice(1), slice(1, None))):
                 sums[part] += (states[:, places] * present[:, places, None]).sum((0, 1))

@@ -41,11 +41,9 @@ class Sizes(_Measuring):
     work: works.SizesWork
 
     def finish(self) -> Findings:
-        [ranking], [behaviour], count = (
-            self.work.rankings,
-            self.work.behaviours,
-            self.rig.gates.count,
-        )
+        [ranking] = self.work.rankings
+        [behaviour] = self.work.behaviours
+        count = self.rig.gates.count
         sizes = {size_of(share, count): share for share in sorted(self.work.shares, reverse=True)}
         rows = [
             {

@@ -54,20 +54,14 @@ class RankingTrainer(EpochTrainer):
 
     def __init__(self, work: RankingWork, workspace: Workspace) -> None:
         super().__init__()
-        self.work, self._folder, rig = (
-            work,
-            workspace.folder,
-            Rig(workspace, work.weights, work.unit),
-        )
-        self._method, self.train = (
-            look_up("method", work.method, RANKINGS),
-            rig.feed(work.behaviour, "train"),
-        )
+        self.work = work
+        self._folder = workspace.folder
+        rig = Rig(workspace, work.weights, work.unit)
+        self._method = look_up("method", work.method, RANKINGS)
+        self.train = rig.feed(work.behaviour, "train")
         clean, baseline = rig.ends(work.behaviour, "train")
-        self._clean, self._scale = (
-            rig.subject.upload(clean.astype(np.float32)),
-            float((clean - baseline).mean()),
-        )
+        self._clean = rig.subject.upload(clean.astype(np.float32))
+        self._scale = float((clean - baseline).mean())
         self.scores = torch.zeros(
             self._method.rows, rig.gates.count, device=workspace.device, requires_grad=True
         )

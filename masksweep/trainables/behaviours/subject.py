@@ -123,11 +123,9 @@ class Subject:
             .flatten(0, 1)
             .index_select(0, self.upload(rows))
         )
-        head, slots_, tokens = (
-            self.network.get_output_embeddings(),
-            self.upload(slots),
-            self.upload(token.copy()),
-        )
+        head = self.network.get_output_embeddings()
+        slots_ = self.upload(slots)
+        tokens = self.upload(token.copy())
         if not plain and metric == "logit_difference" and not place.any():
             # All answers share one normaliser, which cancels, so the other logits are not needed.
             picked = (
