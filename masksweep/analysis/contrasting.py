@@ -17,9 +17,10 @@ def contrast(
     """Second minus first, with a 95% interval, for each task, subroutine and effect that both have.
 
     `models` names the one on each side, where a study has several. The interval is Welch's, over
-    base models, or is paired where both sides studied the very same base models.
+    base models, or is paired where both sides studied the very same base models. Spare ones that
+    only one side needed are then left out.
     """
-    sides = []
+    sides, spare = [], set[tuple[str, int]]()
     for source, model in zip(
         (first, first if second is None else second), models or (None, None), strict=True
     ):
@@ -39,7 +40,10 @@ def contrast(
         used = rows_where(results.base_models, model=model, selected=True).dropna(subset="id")
         ids = {(row.task, row.base_model): row.id for row in used.itertuples()}
         sides.append((dict(iter(look_up("model", model, by_model).groupby(_KEY))), ids))
+        for each in results.study.experiments if results.study else ():
+            spare |= {(each.task, seed) for seed in each.base.added_seeds if each.model == model}
     (ours, our_ids), (theirs, their_ids) = sides
+    unpaired = (our_ids.keys() ^ their_ids.keys()) - spare
     rows = []
     for key in (key for key in ours if key in theirs):
         for effect, column in DELTAS.items():
@@ -49,8 +53,7 @@ def contrast(
                 for s in one.index.intersection(other.index)
                 if our_ids.get((key[0], s), 0) == their_ids.get((key[0], s), 1)
             ]
-            trained = [{s for (t, s) in ids if t == key[0]} for ids in (our_ids, their_ids)]
-            if same and trained[0] != trained[1]:
+            if same and any(task == key[0] for task, _ in unpaired):
                 raise MasksweepError(
                     f"For {key[1]} in {key[0]}, the two sides share only some of their base models "
                     f"({same}), so they are neither paired nor independent. Run both with the "

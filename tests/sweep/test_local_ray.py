@@ -87,6 +87,7 @@ print(first.progress.trained, second.progress.trained)
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    assert "Ray dashboard: http://127.0.0.1:" in done.stderr  # in spite of the long path
     refusal, counts = done.stdout.splitlines()
     assert "cpus_per_trial is 9999, but no node" in refusal
     assert counts == "8 5"

@@ -3,7 +3,7 @@
 import pytest
 
 import masksweep
-from masksweep.analysis import load_many, verdicts
+from masksweep.analysis import contrast, load_many, verdicts
 from masksweep.analysis.report.provenance import describe
 from masksweep.study.loading import load_study
 from tests.studies import PLANTED, assert_same_results, changed, run_here
@@ -24,6 +24,9 @@ def test_an_open_verdict_gets_them_and_a_decided_one_does_not(tmp_path):
     assert_same_results(results, run_here(changed(both, models=as_listed), tmp_path / "listed"))
     merged = load_many([tmp_path / "run", tmp_path / "listed"])
     assert [each.base.added_seeds for each in merged.study.experiments] == [[1, 2, 3], []]
+    without = run_here(STUDY, tmp_path / "without")
+    paired = contrast(results, without, models=("planted_modular",) * 2)
+    assert paired.paired.all() and not paired.estimate.any()
     assert masksweep.plan(study, tmp_path / "run").done.sum() == results.progress.trained
     again = run_here(study, tmp_path / "run")
     assert again.progress.trained == 0

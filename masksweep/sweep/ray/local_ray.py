@@ -11,7 +11,7 @@ import shutil
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -64,11 +64,11 @@ def local_ray(**options: Any) -> Iterator[None]:
     """Start Ray, and at the end stop it with all its processes. `options` go to `ray.init`."""
     ours, home = psutil.Process(), str(Path.home())
     earlier = set(ours.children(recursive=True))
-    with private_ray() as for_nodes, _short_temporary_path() as temporary:
-        options = {"num_cpus": min(usable_cpus(), get_num_cpus()), **temporary, **options}
+    with private_ray() as for_nodes, _short_temporary_paths() as temporary:
+        options = {"num_cpus": min(usable_cpus(), get_num_cpus()), **options}
         cache = None
         try:
-            with environment(for_nodes):
+            with environment(for_nodes | temporary):
                 ray.init(
                     address="local",
                     runtime_env={"env_vars": {"HOME": home}},
@@ -91,16 +91,18 @@ def local_ray(**options: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _short_temporary_path() -> Iterator[dict[str, str]]:
-    """Ray's sockets lie in its temporary folder, and a socket's path has at most 107 bytes."""
-    folder = Path(os.environ.get("RAY_TMPDIR") or tempfile.gettempdir())
-    if len(bytes(folder)) <= _LONGEST_TEMPORARY_PATH:
-        yield {}
-        return
-    # Only a link lies in /tmp, because the cache belongs on the disk that the user chose.
-    with tempfile.TemporaryDirectory(prefix="ms-", dir="/tmp") as short:
-        Path(short, "t").symlink_to(folder.resolve())
-        yield {"_temp_dir": f"{short}/t/ray"}
+def _short_temporary_paths() -> Iterator[dict[str, str]]:
+    """Ray and its dashboard keep sockets in these folders, and a socket's path has 107 bytes."""
+    folders = {"TMPDIR": tempfile.gettempdir()}
+    folders["RAY_TMPDIR"] = os.environ.get("RAY_TMPDIR") or folders["TMPDIR"]
+    with ExitStack() as stack:
+        for name, folder in folders.items():
+            if len(os.fsencode(folder)) > _LONGEST_TEMPORARY_PATH:
+                # Only a link lies in /tmp, because the cache belongs on the user's chosen disk.
+                short = stack.enter_context(tempfile.TemporaryDirectory(prefix="ms-", dir="/tmp"))
+                folders[name] = f"{short}/t"
+                Path(folders[name]).symlink_to(Path(folder).resolve())
+        yield folders
 
 
 def _with_descendants(processes: set[psutil.Process]) -> list[psutil.Process]:
