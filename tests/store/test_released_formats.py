@@ -1,7 +1,10 @@
 """A run folder as each released format wrote it. These archives are never made anew."""
 
 import shutil
+from importlib.metadata import version
 from pathlib import Path
+
+import pytest
 
 import masksweep
 from masksweep.analysis import verdicts
@@ -40,6 +43,20 @@ def test_resuming_format_1_trains_nothing_and_rewrites_no_record(tmp_path):
     assert set(after.epochs.id) == set(before.epochs.id)
     assert set(after.runs.id) >= set(before.runs.id)
     assert all(file.read_bytes() == content for file, content in stored.items())
+
+
+def test_resuming_format_1_with_users_own_models_trains_nothing(tmp_path):
+    """It has a RoBERTa, a GPT-2, a ViT and a Python model, which all have shortcuts today."""
+    shutil.unpack_archive(Path(__file__).with_name("format_1_own_models.zip"), tmp_path)
+    if (
+        version("transformers")
+        != RunFolder(tmp_path / "run").read_json("versions.json")["transformers"]
+    ):
+        pytest.skip("another release of transformers may give the models other settings")
+    before = masksweep.load(tmp_path / "run")
+    after = run_here(tmp_path / "study.yaml", tmp_path / "run")
+    assert after.progress.trained == 0
+    assert len(after.runs) == 8 and after.runs.id.tolist() == before.runs.id.tolist()
 
 
 def test_a_folder_names_no_import_path(tmp_path):

@@ -22,6 +22,8 @@ from masksweep.sweep.method.behaviour_inputs import ExampleSource, StockSource
 
 _INDEX = "inputs.json"
 _PREPARATION = 2
+# These keys of a blueprint change no result, so they are no part of an id.
+_SHORTCUTS = {"one_token", "folded", "each_token", "causal"}
 
 
 @dataclass(frozen=True)
@@ -197,8 +199,7 @@ class Inputs:
                 "wrap it in a module of your own, under `python`."
             ) from error
         commit = encoder.blueprint.pop("commit", None)
-        # A shortcut changes no result, so it is no part of an id.
-        hashed = {key: value for key, value in encoder.blueprint.items() if key != "one_token"}
+        hashed = {key: value for key, value in encoder.blueprint.items() if key not in _SHORTCUTS}
         hashed |= {"family": as_hashed(encoder.blueprint["family"])}
         digest = hashlib.sha256(pack(weights, hashed, seal=False)).hexdigest()[:16]
         write_weights(folder, digest, encoder.blueprint, weights)
