@@ -54,6 +54,11 @@ def print_answer(results: Results, page: str | None) -> None:
             "\nThese are means on test data, with 95% intervals. The controls are delta_abl for a "
             "random network, a random mask of the same size, and random damage of the same harm."
         )
+    if len(results.circuits) and answers.delta_abl.notna().any():
+        console.print(
+            "\nIn what is retained, 0 is the counterfactual. delta_sub and delta_abl count from "
+            "chance where that is higher, and delta_abl is for removing a subnetwork's own units."
+        )
     _print_flags(findings)
     assert results.progress is not None and results.location is not None
     _print_failures(results.progress.failures)

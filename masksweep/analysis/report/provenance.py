@@ -100,12 +100,14 @@ def _circuit_search(experiment: Experiment) -> str:
     units = {"head_and_mlp": "attention heads and MLP blocks"}.get(
         circuits.unit, f"{circuits.unit}s"
     )
+    source = experiment.model_entry
+    model = experiment.model if source.locations else source.arguments["pretrained"]
     return (
-        f"For each behaviour we ranked the {units} of {experiment.model} by "
+        f"For each behaviour we ranked the {units} of {model} by "
         f"{listed(methods.get(m, m) for m in circuits.method)}, with "
         f"{counted(circuits.repeats, 'seed')}, and took the smallest subnetwork that retained "
         f"{circuits.gate:.0%} of the behaviour on validation data. On test data we kept and "
-        "removed each subnetwork, and removed the units that no other behaviour's shares. "
+        "removed each subnetwork, and removed only the units that no other subnetwork has. "
         "Intervals come from resampling groups of examples and the seeds."
     )
 
