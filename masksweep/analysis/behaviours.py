@@ -169,9 +169,8 @@ def _notes(results: Results, circuit: Any) -> Iterator[str]:
     uneven = rows_where(results.examples, **where, same_length=False).row
     if len(uneven):
         yield (
-            f"In {counted(len(uneven), 'row')} the prompt and its counterfactual differ "
-            "in token count, "
-            f"and are aligned at their ends (counted from 0: {listed(uneven)})."
+            f"In {counted(len(uneven), 'row')} the prompt and its counterfactual differ in token "
+            f"count, and are aligned at their ends (counted from 0: {listed(uneven)})."
         )
 
 

@@ -109,9 +109,8 @@ def _check_exists(entry: ModelEntry) -> None:
         hub.errors.HFValidationError,
     ):
         raise MasksweepError(
-            f"The hub has no model {name!r}{f' at {revision!r}' if revision else ''} "
-            "that you may read. Check the name, or "
-            "for a folder write ./ before it."
+            f"The hub has no model {name!r}{f' at {revision!r}' if revision else ''} that you may "
+            "read. Check the name, or for a folder write ./ before it."
         ) from None
     except Exception:  # its client raises many unrelated kinds
         return
@@ -125,8 +124,8 @@ def _print_estimate(study: Study, to_do: list[Request], inputs: Inputs) -> None:
     found = estimate(study, to_do)
     console.print(
         f"Time: about {duration(found.seconds)} with {found.workers} trials at once, or "
-        f"{duration(found.worker_seconds)} of one worker. "
-        "How soon base models converge, and what is pruned, can change that."
+        f"{duration(found.worker_seconds)} of one worker. How soon base models converge, and what "
+        "is pruned, can change that."
     )
     sets = [r for r in inputs.asked.values() if isinstance(r, ProblemSet) and r.has_images]
     images = sum(len(each) * 4 * 3 * each.data.image_size**2 for each in sets)

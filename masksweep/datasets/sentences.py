@@ -31,8 +31,8 @@ def _copulas(adjectives: str) -> list[tuple[str, str]]:
 
 
 PEOPLE = _nouns(
-    "nurse lawyer sailor painter doctor student soldier singer "
-    "driver banker priest actor editor hunter neighbor engineer"
+    "nurse lawyer sailor painter doctor student soldier singer driver banker priest actor editor "
+    "hunter neighbor engineer"
 )
 THINGS = _nouns("letter poem map bridge garden recipe engine film")
 PEOPLE_DO = _copulas("tired busy clever honest") + _verbs(

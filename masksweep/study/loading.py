@@ -107,8 +107,8 @@ def _written(source: StudySource, overrides: Mapping[str, Any]) -> tuple[Written
         content = document.parse(text, str(path))
     if not isinstance(content, dict):
         raise MasksweepError(
-            f"{path} should hold keys such as `tasks:` and `models:`. "
-            "`masksweep init quickstart` prints an example."
+            f"{path} should hold keys such as `tasks:` and `models:`. `masksweep init quickstart` "
+            "prints an example."
         )
     content.setdefault("name", path.stem[:100])
     for key, value in overrides.items():

@@ -209,9 +209,8 @@ def _in_splits(examples: list[Example], rows: Sequence[Row], data: DataSettings)
     counts = Counter(split_of.values())
     for place in (place for place in range(3) if counts[place] < LEAST_GROUPS):
         raise MasksweepError(
-            f"{rows[0].where.rpartition(', ')[0]}: the {SPLITS[place]} split gets "
-            f"{counts[place]} of "
-            f"the {len(sizes)} groups, and needs {LEAST_GROUPS}. Rows that share a prompt, a "
+            f"{rows[0].where.rpartition(', ')[0]}: the {SPLITS[place]} split gets {counts[place]} "
+            f"of the {len(sizes)} groups, and needs {LEAST_GROUPS}. Rows that share a prompt, a "
             "counterfactual or a `group` are one group. Add rows that differ."
         )
     places = {group: n for n, group in enumerate(order)}

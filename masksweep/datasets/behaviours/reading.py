@@ -145,9 +145,8 @@ def _answers(value: Any, where: str, column: str, are_numbers: bool) -> list[Any
     is_written_list = isinstance(value, str) and len(value) > 2 and value[0] + value[-1] == "[]"
     if not values or is_written_list:
         raise MasksweepError(
-            f"{where}: {column!r} is {quote(value)}. Give one answer, or in JSON Lines "
-            "or Parquet a "
-            "list of some."
+            f"{where}: {column!r} is {quote(value)}. Give one answer, or in JSON Lines or Parquet "
+            "a list of some."
         )
     if not are_numbers:
         if any(isinstance(each, int) for each in values):

@@ -59,9 +59,8 @@ class Behaviour(Section):
         )
         if not any(needed <= given <= needed | optional for needed, optional in _FORMS):
             raise ValueError(
-                f"should be one of {', '.join(GENERATORS)}, or have `file` with "
-                "`prompt`, `answer` and "
-                "`wrong_answer`, with `good` and `bad`, or with `input` and `label`"
+                f"should be one of {', '.join(GENERATORS)}, or have `file` with `prompt`, `answer` "
+                "and `wrong_answer`, with `good` and `bad`, or with `input` and `label`"
             )
         return self
 

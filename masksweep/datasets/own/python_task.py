@@ -105,8 +105,8 @@ class PythonSource:
                 return hashlib.file_digest(stream, "sha256").hexdigest()
         except OSError as error:
             raise MasksweepError(
-                f"{self._path}: cannot read {file}: {error.strerror}. "
-                f"Write {_DECLARATIONS['files']}."
+                f"{self._path}: cannot read {file}: {error.strerror}. Write "
+                f"{_DECLARATIONS['files']}."
             ) from None
 
 

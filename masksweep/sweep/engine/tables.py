@@ -20,9 +20,8 @@ from masksweep.sweep.method.steps import STEPS
 _BY_SUBROUTINE = {"overlap": "overlap", "damage_curve": "damage"}  # steps whose records hold rows
 # Rows are sorted, so that a table does not depend on which trial ended first.
 _ORDER = (
-    "task model base_model stage subroutine control method repeat mask_start lr "
-    "mask_init penalty keep "
-    "batch_size comparison position order share check measured_on intervention id"
+    "task model base_model stage subroutine control method repeat mask_start lr mask_init penalty "
+    "keep batch_size comparison position order share check measured_on intervention id"
 ).split()
 
 

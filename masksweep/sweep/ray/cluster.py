@@ -27,8 +27,8 @@ def connected(
     if ray.is_initialized():
         if address not in (None, "auto", ray.get_runtime_context().gcs_address):
             raise MasksweepError(
-                f"This process already uses another Ray than {address}. "
-                "Call ray.shutdown() first, or leave the address out."
+                f"This process already uses another Ray than {address}. Call ray.shutdown() first, "
+                "or leave the address out."
             )
         yield False
     elif address in (None, "local"):

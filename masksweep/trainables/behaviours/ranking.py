@@ -41,8 +41,7 @@ class Intact(Trainer):
         ]
         seen = np.array([example.split != "test" for example in examples])
         gap = (clean - (0 if other is None else other))[seen]
-        # A counterfactual that changes nothing leaves no scale on which to measure what is
-        # retained.
+        # A counterfactual that changes nothing leaves no scale for what is retained.
         is_apart = gap.mean() > 2 * gap.std() / np.sqrt(len(gap))
         return Findings(
             {"val_acc": float((clean[seen] > 0).mean()), "is_apart": float(is_apart)}, rows
