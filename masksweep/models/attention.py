@@ -48,18 +48,26 @@ def attend_from_one(query: Tensor, states: Batch, key: Tensor, value: Tensor, he
     sum. The key's bias adds the same to every logit, so it drops out. The caller adds the value's.
     """
     width = query.shape[1]
-    size = width // heads
     if states.lengths is not None and _is_small(states.lengths, width):
         states = states.padded()
-    query = query.view(-1, heads, size) * size**-0.5
-    folded = torch.einsum("nhs,hsw->nhw", query, key.view(heads, size, width))
+    folded = fold_key(query.unflatten(1, (heads, -1)) * (width // heads) ** -0.5, key)
     blocks, mixed = _blocks(states), []
     for queries, tokens in zip(folded.split(list(map(len, blocks))), blocks, strict=True):
         logits = queries @ tokens.mT
         if states.attention_mask is not None:
             logits = logits.where(states.attention_mask[:, None], -torch.inf)
         mixed.append(logits.softmax(-1) @ tokens)
-    return torch.einsum("nhw,hsw->nhs", torch.cat(mixed), value.view(heads, size, width)).flatten(1)
+    return apply_value(torch.cat(mixed), value).flatten(1)
+
+
+def fold_key(query: Tensor, key: Tensor) -> Tensor:
+    """From (items, heads, size) to (items, heads, width), which meets the states themselves."""
+    return torch.einsum("nhs,hsw->nhw", query, key.unflatten(0, query.shape[1:]))
+
+
+def apply_value(mixed: Tensor, value: Tensor) -> Tensor:
+    """From each head's weighted sum of states, (items, heads, width), to (items, heads, size)."""
+    return torch.einsum("nhw,hsw->nhs", mixed, value.unflatten(0, (mixed.shape[1], -1)))
 
 
 def _is_small(lengths: np.ndarray, width: int) -> bool:

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from transformers import BertConfig, BertModel, BertTokenizer
 
 from masksweep.models import hub
 from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.batch import Batch, first_rows, positions, to_device_of
 from masksweep.models.encoder import Blueprint, Encoder, Items, Weights
-from masksweep.models.linear import fast_linear, linear, prefers_onednn
+from masksweep.models.linear import fast_linear, linear, lowered, prefers_onednn
 from masksweep.models.text import TextReader
 
 
@@ -61,19 +61,25 @@ class Bert(Encoder):
         padded = self.encode(items).to(self.device).padded()
         return self.network(padded.values, padded.attention_mask).last_hidden_state[:, 0]
 
+    def run(self, batch: Batch, start: int = 0, stop: int | None = None) -> Batch:
+        if stop is not None or batch.lengths is None or not (more := _rows_short(batch.values)):
+            return super().run(batch, start, stop)
+        # Blank texts fill the rows up once, for all the stages.
+        blanks = np.diff([*range(0, more, batch.lengths.max()), more])
+        filled = Batch(_rounded(batch.values), np.concatenate([batch.lengths, blanks]))
+        return Batch(super().run(filled, start).values[: len(batch)])
+
     def run_stage(self, stage: int, batch: Batch) -> Batch:
         layers = self.network.encoder.layer
         attention = layers[stage].attention.self
         heads = attention.num_attention_heads
         distinct, copies = self._embed_tokens(batch) if stage == 0 else (batch.values, None)
-        states = _spread(distinct, copies)
+        states = _spread(distinct := lowered(distinct), copies)
         if stage < len(layers) - 1:
             parts = (attention.query, attention.key, attention.value)
             weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
-            projected = linear(_rounded(distinct), weight, bias)
-            context = attend(
-                replace(batch, values=_spread(projected, copies)[: len(states)]), heads
-            )
+            projected = linear(distinct, weight, bias)
+            context = attend(replace(batch, values=_spread(projected, copies)), heads)
             return replace(batch, values=_finish(layers[stage], states, context))
         if batch.lengths is None:
             cls = states[:, 0]
@@ -83,7 +89,7 @@ class Bert(Encoder):
         context = attend_from_one(
             attention.query(cls), replace(batch, values=states), key.weight, value.weight, heads
         )
-        return Batch(_finish(layers[stage], cls, context + value.bias))
+        return Batch(_finish(layers[stage], cls, context + lowered(value.bias)))
 
     def _embed_tokens(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """A state for each distinct token and place, and for each token the row of its state."""
@@ -94,6 +100,7 @@ class Bert(Encoder):
         if tokens.is_cpu:  # a GPU would have to stop and tell the host how many are distinct
             longest = int(lengths.max())
             pairs, copies = torch.unique(tokens * longest + places, return_inverse=True)
+            pairs = _rounded(pairs)
             tokens, places = pairs // longest, pairs % longest
         tables = self.network.embeddings
         states = tables.word_embeddings(tokens) + tables.token_type_embeddings.weight[0]
@@ -116,17 +123,15 @@ def _whole_word_tokenizer(texts: Sequence[str]) -> BertTokenizer:
 
 
 def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:
-    count, states = len(states), _rounded(states)
     with fast_linear():
-        states = layer.attention.output(_rounded(context), states)
-        return layer.output(layer.intermediate(states), states)[:count]
+        states = layer.attention.output(context, states)
+        return layer.output(layer.intermediate(states), states)
+
+
+def _rows_short(rows: Tensor) -> int:
+    """Of a round number, because oneDNN builds a kernel for each shape that it sees."""
+    return -len(rows) % 16 if rows.is_cpu and prefers_onednn() else 0
 
 
 def _rounded(rows: Tensor) -> Tensor:
-    """With a few rows of zeros more, because oneDNN builds a kernel for each shape that it sees."""
-    more = -len(rows) % 16
-    return (
-        functional.pad(rows, (0, 0, 0, more))
-        if more and rows.ndim == 2 and rows.is_cpu and prefers_onednn()
-        else rows
-    )
+    return torch.cat([rows, rows.new_zeros(_rows_short(rows), *rows.shape[1:])])

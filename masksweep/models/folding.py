@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from masksweep.models.attention import attend_from_one
+from masksweep.models.attention import apply_value, attend_from_one, fold_key
 from masksweep.models.batch import Batch
 from masksweep.models.sparing import replaced_forward
 
 
 class Folding(TorchFunctionMode):
-    """The two projections give stand-ins, and torch's attention is answered from their input.
+    """The two projections give stand-ins, and the attention is answered from their input.
 
     It raises for a model that does anything else with them, so that the survey leaves it out.
     """
@@ -38,13 +38,33 @@ class Folding(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        is_attention = func is functional.scaled_dot_product_attention
-        return (self._attend if is_attention else func)(*args, **(kwargs or {}))
+        if func is functional.scaled_dot_product_attention:
+            func = self._attend
+        elif func in (torch.matmul, Tensor.matmul) and args[1].untyped_storage() in self._skipped:
+            func = self._multiply
+        return func(*args, **(kwargs or {}))
 
     def _skip(self, projection: Any, states: Tensor) -> Tensor:
         stand_in = states.new_full((), torch.nan)
         self._skipped[stand_in.untyped_storage()] = projection, states
         return stand_in.expand(*states.shape[:-1], projection.out_features)
+
+    def _multiply(self, left: Tensor, stand_in: Tensor) -> Tensor:
+        """Attention that is written out: queries times keys, and then weights times values."""
+        is_keys = len(self._skipped) == len(self._projections)
+        projection, states = self._skipped.pop(stand_in.untyped_storage())
+        _, heads, tokens, _ = left.shape
+        first = left[:, :, 0]
+        bias = 0 if projection.bias is None else projection.bias.view(heads, -1)
+        if not is_keys:
+            product = apply_value(first @ states, projection.weight)
+            product = product + first.sum(-1, keepdim=True) * bias
+        elif tokens == 1 or left.stride(2) == 0:  # the first token's query stands in for all
+            product = fold_key(first, projection.weight) @ states.mT
+            product = product + (first * bias).sum(-1, keepdim=True)
+        else:
+            raise NotImplementedError("This attention cannot be folded.")
+        return product[:, :, None].expand(-1, -1, tokens, -1)
 
     def _attend(
         self,

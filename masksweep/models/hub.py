@@ -9,12 +9,13 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
-from transformers.activations import NewGELUActivation
 from transformers.utils import cached_file, logging
 
 from masksweep.core.errors import MasksweepError
 from masksweep.models.encoder import Items
 from masksweep.models.text import TextReader
+
+_SPELT_OUT = {"NewGELUActivation", "FastGELUActivation", "BloomGelu"}
 
 
 def load_model(kind: Any, name: str, dtype: Any = torch.float32, **options: Any) -> Any:
@@ -33,7 +34,7 @@ def load_model(kind: Any, name: str, dtype: Any = torch.float32, **options: Any)
 def fuse_activations(network: Any) -> Any:
     """GPT-2 and its kin spell their activation out in eight steps, which torch has as one."""
     for name, part in list(network.named_modules()):
-        if type(part) is NewGELUActivation:
+        if type(part).__name__ in _SPELT_OUT:
             network.set_submodule(name, torch.nn.GELU("tanh"))
     return network
 

@@ -8,7 +8,13 @@ import torch
 from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
-from transformers import MODEL_MAPPING, AutoConfig, AutoImageProcessor, AutoModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_MAPPING,
+    AutoConfig,
+    AutoImageProcessor,
+    AutoModel,
+)
 
 from masksweep.core.errors import MasksweepError
 from masksweep.models import add_ons, hub
@@ -57,8 +63,8 @@ class HuggingFace(Staged):
             if is_decoder and pooling == "first":
                 raise MasksweepError(f"{name!r} reads left to right. Set pooling to last or mean.")
             pooling = pooling or ("last" if is_decoder else "first")
-            if is_decoder and any(getattr(part, "is_causal", False) for part in network.modules()):
-                blueprint["causal"] = True
+            if is_decoder and _is_built_causal(network):
+                blueprint["shortcuts"] = {"causal": True}
             blueprint["token_limit"] = token_limit(network)
             if config.model_type == "bert" and pooling == "first" and not arguments.get("stages"):
                 blueprint["family"] = "bert"  # it has a faster path
@@ -80,7 +86,7 @@ class HuggingFace(Staged):
         if "tokenizer" not in self.blueprint:
             return encode_images(items)
         batch = self.reader.encode(items)
-        return batch.with_beginnings() if self.blueprint.get("causal") else batch
+        return batch.with_beginnings() if self.shortcuts.get("causal") else batch
 
     def call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
         if attention_mask is None:
@@ -120,6 +126,13 @@ def reads_left_to_right(network: Any, tokenizer: str) -> bool:
     output = network.base_model(input_ids=tokens, attention_mask=torch.ones_like(tokens))
     first = output.last_hidden_state[:, 0].float()
     return bool((first - first[0]).norm() <= 1e-5 * first.norm())
+
+
+def _is_built_causal(network: Any) -> bool:
+    """Whether it will still read left to right once it has other weights."""
+    return type(network.config) in MODEL_FOR_CAUSAL_LM_MAPPING and all(
+        getattr(part, "is_causal", True) for part in network.modules()
+    )
 
 
 def normalisation(processor: Any) -> Blueprint:

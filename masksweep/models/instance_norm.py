@@ -47,7 +47,7 @@ class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
         # Detached data, because a convolution's backward pass never needs its own output.
-        normed = _rows(features.data.to(torch.get_default_dtype()))
+        normed = _rows(features.data)
         added = None if residual is None else _rows(residual)
         out = torch.empty_like(normed) if relu and any(ctx.needs_input_grad) else normed
         scales = normed.new_empty(len(normed), 1, normed.shape[2])
@@ -60,7 +60,8 @@ class _Norm(torch.autograd.Function):
                 torch.add(x, added[block], out=out[block]).relu_()
             elif relu:
                 torch.clamp(x, min=0, out=out[block])
-        ctx.save_for_backward(normed, scales, out)
+        # With no residual, the ReLU passed what is positive in `normed`, which is read anyway.
+        ctx.save_for_backward(normed, scales, normed if residual is None else out)
         ctx.relu, ctx.has_residual = relu, residual is not None
         return _features(out, features.shape)
 

@@ -34,6 +34,11 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return functional.linear(input, weight, bias)
 
 
+def lowered(states: Tensor) -> Tensor:
+    """In a CPU's bfloat16 step, states that are lowered once need no cast at each layer."""
+    return states.bfloat16() if states.is_cpu and torch.is_autocast_enabled("cpu") else states
+
+
 def fast_linear() -> AbstractContextManager:
     """While it is entered, stock modules call `linear`."""
     return _Redirect() if prefers_onednn() else nullcontext()
@@ -53,6 +58,13 @@ def _product(rows: Tensor, columns: Tensor, bias: Tensor | None = None) -> Tenso
     return torch.ops.mkldnn._linear_pointwise(rows, columns, bias, "none", [], "")
 
 
+def _summed_outer(left: Tensor, right: Tensor) -> Tensor:
+    """left.T @ right. oneDNN copies a transposed first factor, so that is the narrower one."""
+    if left.shape[1] > right.shape[1]:
+        return _product(right.T, left.T).T
+    return _product(left.T, right.T)
+
+
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -65,6 +77,6 @@ class _Linear(torch.autograd.Function):
         for_rows, for_weight, for_bias = ctx.needs_input_grad
         return (
             _product(gradient, weight.T) if for_rows else None,
-            _product(gradient.T, rows.T) if for_weight else None,
+            _summed_outer(gradient, rows) if for_weight else None,
             gradient.sum(0) if for_bias else None,
         )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchvision.models.resnet import BasicBlock
 
 from masksweep.models.batch import Batch
+from masksweep.models.convolution import convolve
 from masksweep.models.encoder import Blueprint
 from masksweep.models.images import ImageEncoder, make_head, scale
 from masksweep.models.instance_norm import norm
@@ -57,8 +58,8 @@ def _run_block(block: Any, features: Tensor) -> Tensor:
         shortcut = norm(block.downsample[0](features), relu=False)
     *inner, last = (part for part in block.children() if isinstance(part, nn.Conv2d))
     for convolution in inner:
-        features = norm(convolution(features))
-    return norm(last(features), shortcut)
+        features = norm(convolve(convolution, features))
+    return norm(convolve(last, features), shortcut)
 
 
 def _tiny() -> nn.Sequential:

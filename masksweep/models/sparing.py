@@ -23,16 +23,28 @@ def replaced_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator
 
 
 class _Sparing:
-    """A subclass picks the tokens that a module runs on, and spreads its output over all."""
+    """A subclass picks the tokens that a module runs on, and spreads its output over all.
 
-    def __init__(self) -> None:
+    States have the shape (texts, tokens, width), or the same with the first two flattened.
+    """
+
+    def __init__(self, count: int) -> None:
+        self._count = count
         self._picked = WeakIdKeyDictionary()  # by the whole tensor, for as long as that lives
 
-    def of(self, forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def of(
+        self, forward: Callable[..., Tensor], is_handed_on: bool = False
+    ) -> Callable[..., Tensor]:
+        """An output that is only handed on to other spared modules is not spread. NaN stands in."""
+
         def spared(states: Tensor, *others: Any, **options: Any) -> Tensor:
             inputs, options = tree_map_only(Tensor, self._few, ((states, *others), options))
             output = forward(*inputs, **options)
-            whole = self._spread(output, states.shape[1])
+            if is_handed_on:
+                whole = output.new_full((), torch.nan).expand(*states.shape[:-1], output.shape[-1])
+            else:
+                tokens = self._by_text(states).shape[1]
+                whole = _shaped_like(states, self._spread(output.flatten(0, -2), tokens))
             self._picked[whole] = output, whole._version
             return whole
 
@@ -41,21 +53,29 @@ class _Sparing:
     def _few(self, states: Tensor) -> Tensor:
         few, version = self._picked.get(states, (None, -1))
         if few is None or version != states._version:  # the model may have changed it in place
-            self._picked[states] = (few := self._pick(states)), states._version
+            few = _shaped_like(states, self._pick(self._by_text(states)))
+            self._picked[states] = few, states._version
         return few
+
+    def _by_text(self, states: Tensor) -> Tensor:
+        return states.unflatten(0, (self._count, -1)) if states.ndim == 2 else states
 
     def _pick(self, states: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _spread(self, output: Tensor, tokens: int) -> Tensor:
+    def _spread(self, rows: Tensor, tokens: int) -> Tensor:
         raise NotImplementedError
+
+
+def _shaped_like(states: Tensor, by_text: Tensor) -> Tensor:
+    return by_text.flatten(0, 1) if states.ndim == 2 else by_text
 
 
 class Sharing(_Sparing):
     """Leaves out the padding, and in a decoder runs once what several texts begin with alike."""
 
     def __init__(self, batch: Batch) -> None:
-        super().__init__()
+        super().__init__(len(batch))
         assert batch.lengths is not None
         places = real_rows(batch.lengths)
         kinds = places if batch.beginnings is None else batch.beginnings
@@ -69,16 +89,16 @@ class Sharing(_Sparing):
     def _pick(self, states: Tensor) -> Tensor:
         return states.flatten(0, 1).index_select(0, self._rows)[None]
 
-    def _spread(self, output: Tensor, tokens: int) -> Tensor:
-        return output.squeeze(0).index_select(0, self._copies).unflatten(0, (-1, tokens))
+    def _spread(self, rows: Tensor, tokens: int) -> Tensor:
+        return rows.index_select(0, self._copies).unflatten(0, (-1, tokens))
 
 
 class Narrowing(_Sparing):
     """After the last attention, the token that is read stands in for every token."""
 
     def __init__(self, position: str | None, count: int, attention_mask: Tensor | None) -> None:
-        super().__init__()
-        self._count, self._last = count, None
+        super().__init__(count)
+        self._last = None
         if position == "last":
             self._last = -1 if attention_mask is None else attention_mask.sum(1) - 1
 
@@ -87,8 +107,8 @@ class Narrowing(_Sparing):
         so an embedding that stays finite shows that no weights could make those tokens matter."""
 
         def poison(states: Tensor) -> Tensor:
-            places = torch.arange(states.shape[1]).expand(self._count, -1)[..., None]
-            return states.where(places == self._pick(places), torch.nan)
+            places = torch.arange(self._by_text(states).shape[1]).expand(self._count, -1)[..., None]
+            return states.where(_shaped_like(states, places == self._pick(places)), torch.nan)
 
         return lambda *inputs, **options: poison(
             forward(
@@ -101,5 +121,5 @@ class Narrowing(_Sparing):
             return states[:, :1]
         return states[torch.arange(self._count, device=states.device), self._last][:, None]
 
-    def _spread(self, output: Tensor, tokens: int) -> Tensor:
-        return output.expand(-1, tokens, -1)
+    def _spread(self, rows: Tensor, tokens: int) -> Tensor:
+        return rows[:, None].expand(-1, tokens, -1)

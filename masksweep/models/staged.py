@@ -8,7 +8,7 @@ plain result is checked for each stage by survey.py, when the model is prepared.
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from masksweep.core.errors import MasksweepError
 from masksweep.masks.matrices import maskable
 from masksweep.models.attention import attention_for
 from masksweep.models.batch import Batch, real_rows, to_device_of
+from masksweep.models.convolution import FASTER
 from masksweep.models.encoder import Encoder, Items, Weights
 from masksweep.models.folding import Folding
 from masksweep.models.linear import fast_linear
@@ -55,6 +56,11 @@ class Staged(Encoder):
     def _survey(self) -> list[dict[str, Any]]:
         return self.blueprint["survey"]
 
+    @property
+    def shortcuts(self) -> dict[str, Any]:
+        """Those that shortcuts.py found this model to allow. They change no result."""
+        return self.blueprint.get("shortcuts", {})
+
     def maskable(self, start: int = 0) -> Weights:
         loose = {
             f"network.{name}" for stage in self._survey[start:] for name in stage.get("loose", ())
@@ -71,7 +77,7 @@ class Staged(Encoder):
     def _spare_tokens(self) -> float:
         weights = max(sum(w.numel() for w in self.maskable().values()), 1)
         spare = _CALL_TOKENS + _CALL_WORK * len(self._survey) / weights
-        return spare / _PADDING_COST if self.blueprint.get("each_token") else spare
+        return spare / _PADDING_COST if self.shortcuts.get("each_token") else spare
 
     def splits_at(self, stage: int) -> bool:
         return self._survey[stage]["splits"]
@@ -79,7 +85,7 @@ class Staged(Encoder):
     def forward(self, items: Items) -> Tensor:
         batch = self.encode(items).to(self.device)
         parts = _of_like_length(batch, 0 if self.blueprint.get("unpadded") else np.inf)
-        return torch.cat([self._call(*self._padded(part)) for part in parts])
+        return torch.cat([self._call(*self._padded(part), len(part)) for part in parts])
 
     def run(self, batch: Batch, start: int = 0, stop: int | None = None) -> Batch:
         if start == stop:
@@ -111,31 +117,39 @@ class Staged(Encoder):
                     if attention_mask is None
                     else attention_mask.shape[1:]
                 )
+                count = 1 if self.shortcuts.get("one_blank") else len(batch)
                 kind = torch.uint8 if attention_mask is None else torch.long
-                inputs = torch.zeros(len(batch), *blank, dtype=kind, device=states.device)
+                inputs = torch.zeros(count, *blank, dtype=kind, device=states.device)
             if stop is not None:
                 stack.enter_context(_on_input(self._modules_of_stages[stop], _leave))
-            for name, sparing in self._sparings(batch, attention_mask).items():
-                module = self.network.get_submodule(name)
-                stack.enter_context(replaced_forward(module, sparing.of(module.forward)))
+            for module, forward in self._faster_forwards(batch, attention_mask):
+                stack.enter_context(replaced_forward(module, forward))
             try:
-                return self._call(inputs, attention_mask)
+                return self._call(inputs, attention_mask, len(batch))
             except _Reached as reached:
                 [states] = reached.args
         if batch.lengths is None:
             return states
         return states.flatten(0, 1).index_select(0, to_device_of(real_rows(batch.lengths), states))
 
-    def _sparings(self, batch: Batch, attention_mask: Tensor | None) -> dict[str, Any]:
-        """By the name of each module that need not run on every token."""
+    def _faster_forwards(
+        self, batch: Batch, attention_mask: Tensor | None
+    ) -> Iterator[tuple[nn.Module, Callable[..., Any]]]:
+        """Each module that has a faster forward pass for this batch, with that pass."""
+        find, shortcuts = self.network.get_submodule, self.shortcuts
         narrowing = Narrowing(self.read_position, len(batch), attention_mask)
-        found: dict[str, Any] = dict.fromkeys(self.blueprint.get("one_token", ()), narrowing)
-        if projections := self.blueprint.get("folded"):
-            holder = projections[0].rpartition(".")[0]
-            found[holder] = Folding(list(map(self.network.get_submodule, projections)))
+        spared: dict[str, Any] = dict.fromkeys(shortcuts.get("one_token", ()), narrowing)
         if batch.lengths is not None and batch.values.is_cpu:  # a GPU waits for calls, not tokens
-            found |= dict.fromkeys(self.blueprint.get("each_token", ()), Sharing(batch))
-        return found
+            spared |= dict.fromkeys(shortcuts.get("each_token", ()), Sharing(batch))
+        handed_on = set(shortcuts.get("handed_on", ()))
+        for name, sparing in spared.items():
+            yield (module := find(name)), sparing.of(module.forward, name in handed_on)
+        if projections := shortcuts.get("folded"):
+            holder = find(projections[0].rpartition(".")[0])
+            yield holder, Folding(list(map(find, projections))).of(holder.forward)
+        for module in self.network.modules() if attention_mask is None else ():
+            if type(module) in FASTER and "forward" not in vars(module):
+                yield module, partial(FASTER[type(module)], module)
 
     @property
     def _modules_of_stages(self) -> list[nn.Module]:
@@ -146,7 +160,7 @@ class Staged(Encoder):
         padded = batch.padded()
         return padded.values, padded.attention_mask
 
-    def _call(self, inputs: Tensor, attention_mask: Tensor | None) -> Tensor:
+    def _call(self, inputs: Tensor, attention_mask: Tensor | None, count: int) -> Tensor:
         # torch's own transformer has a fused path that would pass hooks by.
         was_enabled = torch.backends.mha.get_fastpath_enabled()
         torch.backends.mha.set_fastpath_enabled(False)
@@ -154,7 +168,7 @@ class Staged(Encoder):
             embeddings = self.call(inputs, attention_mask)
         finally:
             torch.backends.mha.set_fastpath_enabled(was_enabled)
-        if not isinstance(embeddings, Tensor) or embeddings.shape[:-1] != (len(inputs),):
+        if not isinstance(embeddings, Tensor) or embeddings.shape[:-1] != (count,):
             got = tuple(embeddings.shape) if isinstance(embeddings, Tensor) else type(embeddings)
             raise MasksweepError(f"A model must return a tensor (items, width). It gave {got}.")
         return embeddings

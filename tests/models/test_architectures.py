@@ -120,12 +120,14 @@ def test_it_gives_the_stock_result_with_every_matrix_masked(kind, tmp_path):
     contract.check_fast_path(encoder, items, {0, len(encoder.stages) - 1}, NodeCache(tmp_path, 1))
     if kind in ("gpt_neox", "phi", "bloom", "falcon", "llama", "mpnet", "modernbert", "vit"):
         assert [u.count for u in units_of(encoder, encoder.maskable(), "head").values()] == [2, 2]
-    if kind in ("roberta", "gpt2", "llama", "gpt_neox", "vit"):
-        assert encoder.blueprint["one_token"]
-        assert kind == "vit" or encoder.blueprint["each_token"]
-        assert encoder.blueprint.get("causal", False) == (kind in DECODERS)
-    if kind in ("roberta", "electra", "distilbert", "vit", "deit", "dinov2", "roformer"):
-        assert ("folded" in encoder.blueprint) == (kind != "roformer")  # it rotates its keys
+    shortcuts = encoder.blueprint.get("shortcuts", {})
+    assert shortcuts.get("causal", False) == (kind in DECODERS)
+    if kind in ("roberta", "gpt2", "llama", "gpt_neox", "opt", "bloom", "mpnet", "vit"):
+        assert shortcuts["one_token"]
+        assert kind == "vit" or (shortcuts["each_token"] and shortcuts["handed_on"])
+    if kind in ("roberta", "electra", "distilbert", "mpnet", "vit", "deit", "dinov2", "roformer"):
+        assert ("folded" in shortcuts) == (kind != "roformer")  # it rotates its keys
+    if "folded" in shortcuts or kind in ("albert", "opt", "roformer"):
         contract.check_base_gradients(encoder, items)
 
     # What a user gets back is the network that a trial measures.

@@ -91,3 +91,12 @@ def test_bert_spells_out_words_that_it_never_saw():
 def test_a_long_text_is_refused_and_not_cut():
     with pytest.raises(MasksweepError, match="602 tokens, and the model takes 512"):
         make("bert_tiny")[0](["the " * 600])
+
+
+@pytest.mark.parametrize("count", [4, 8])
+def test_the_blank_texts_that_round_berts_rows_change_nothing(count, monkeypatch, tmp_path):
+    monkeypatch.setattr("masksweep.models.bert.prefers_onednn", lambda: True)  # on any processor
+    encoder, items = make("bert_tiny")
+    texts = [" ".join(text.split()[: 1 + number % 3]) for number, text in enumerate(items[:count])]
+    assert len(encoder.encode(texts).values) % 16
+    contract.check_fast_path(encoder, texts, [0, 1], NodeCache(tmp_path, 1))

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from masksweep.models.instance_norm import norm
+from tests.models.contract import assert_close
 
 
 @given(
@@ -28,3 +29,17 @@ def test_it_matches_the_definition(shape, form, layout):
         for y in (actual, expected)
     ]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_in_bfloat16_it_loses_little_more_than_the_rounding_of_its_input():
+    torch.manual_seed(0)
+    x, residual, pull = (torch.randn(4, 16, 32, 32).bfloat16() + 1 for _ in range(3))
+
+    def results(dtype):
+        features = x.to(dtype, copy=True).requires_grad_()
+        output = norm(features.clone(), residual.to(dtype) + 9)  # clear of the ReLU's corner
+        assert output.dtype == dtype
+        return output, *torch.autograd.grad(output, features, pull.to(dtype))
+
+    for lowered, exact in zip(results(torch.bfloat16), results(torch.float32), strict=True):
+        assert_close(lowered, exact, 2**-7)

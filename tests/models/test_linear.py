@@ -9,10 +9,13 @@ from tests.models.contract import assert_close
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
 @pytest.mark.parametrize("kind", ["with bias", "without", "as in GPT-2"])
-def test_onednn_gives_torchs_output_and_gradients(kind, monkeypatch):
+@pytest.mark.parametrize("outputs", [130, 250])
+def test_onednn_gives_torchs_output_and_gradients(kind, outputs, monkeypatch):
     monkeypatch.setattr(linear, "prefers_onednn", lambda: True)  # on any processor
     torch.manual_seed(0)
-    layer = Conv1D(130, 192) if "GPT" in kind else nn.Linear(192, 130, bias=kind == "with bias")
+    layer = (
+        Conv1D(outputs, 192) if "GPT" in kind else nn.Linear(192, outputs, bias=kind == "with bias")
+    )
     rows = torch.randn(37, 7, 192, requires_grad=True)
     products, product = [], linear._product
     monkeypatch.setattr(linear, "_product", lambda *given: products.append(1) or product(*given))

@@ -28,7 +28,8 @@ class ContinuousSparsification:
     def chain(
         self, gradient: Tensor, scores: Tensor, soft: Tensor, penalty: Tensor | float
     ) -> None:
-        gradient.add_(penalty).mul_(self._factor_for(scores))
+        factor = self._factor_for(scores)
+        torch.addcmul(penalty * factor, gradient, factor, out=gradient)
         torch.ops.aten.sigmoid_backward(gradient, soft, grad_input=gradient)
 
     def _factor_for(self, scores: Tensor) -> Tensor:

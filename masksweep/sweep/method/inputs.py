@@ -22,8 +22,6 @@ from masksweep.sweep.method.behaviour_inputs import ExampleSource, StockSource
 
 _INDEX = "inputs.json"
 _PREPARATION = 2
-# These keys of a blueprint change no result, so they are no part of an id.
-_SHORTCUTS = {"one_token", "folded", "each_token", "causal"}
 
 
 @dataclass(frozen=True)
@@ -199,8 +197,8 @@ class Inputs:
                 "wrap it in a module of your own, under `python`."
             ) from error
         commit = encoder.blueprint.pop("commit", None)
-        hashed = {key: value for key, value in encoder.blueprint.items() if key not in _SHORTCUTS}
-        hashed |= {"family": as_hashed(encoder.blueprint["family"])}
+        hashed = encoder.blueprint | {"family": as_hashed(encoder.blueprint["family"])}
+        hashed.pop("shortcuts", None)  # they change no result
         digest = hashlib.sha256(pack(weights, hashed, seal=False)).hexdigest()[:16]
         write_weights(folder, digest, encoder.blueprint, weights)
         facts = {
