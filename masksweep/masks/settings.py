@@ -37,7 +37,7 @@ class MaskSettings(SearchSettings):
     # None where `keep` steers it.
     penalty: ListOrRange[NonNegative, Range[NonNegative]] | None = [1e-8]
     keep: ListOrRange[Accuracy, Range[Accuracy]] = [0.8, 0.6, 0.4, 0.2, 0.1]
-    refinements: Annotated[Whole, Field(ge=0, le=10)] = 0  # further sizes, by bisection
+    refinements: Annotated[Whole, Field(ge=0, le=10)] = 0  # further sizes, chosen in turn
     epochs: Epochs = 90
     steps: Count | None = None  # in all. Without it, an epoch is one pass over the data
     batch_size: Count = 64

@@ -41,6 +41,10 @@ class ModelEntry:
         """Whether it starts from given weights, which no seed changes."""
         return bool(self.checkpoints or self.arguments.get("pretrained"))
 
+    def is_given(self, base_epochs: int | None) -> bool:
+        """Whether its files say how many base models there are, so that no seed can add one."""
+        return bool(self.checkpoints) or (base_epochs == 0 and self.has_weights)
+
     def start_stages(self, starts: Sequence[str]) -> dict[str, int]:
         """Each start's first masked stage. Of two that mask the same layers, one is left."""
         if not self.stages:

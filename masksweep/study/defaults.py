@@ -10,12 +10,13 @@ from masksweep.models.catalogue import ModelEntry
 
 Sections = dict[str, dict[str, Any]]
 
-_SIZES = {
-    "weight": [0.05, 0.0125, 0.003, 0.0002],
-    "neuron": [0.6, 0.3, 0.15, 0.05],
-    "head": [0.75, 0.5, 0.25, 0.125],
+# The first sizes, and the most that may follow. "image" is for an image model's single weights.
+_SEARCHES = {
+    "weight": ([0.05, 0.0125, 0.003, 0.0002], 4),
+    "image": ([0.3, 0.1, 0.03], 3),
+    "neuron": ([0.6, 0.3, 0.15, 0.05], 3),
+    "head": ([0.75, 0.5, 0.25, 0.125], 0),
 }
-_IMAGE_SIZES = [0.3, 0.1, 0.03]
 _MOST_PROBLEMS = {"val": 200, "test": 500, "partition_val": 200, "partition_test": 300}
 
 
@@ -34,7 +35,7 @@ def untuned(given: Sections, task: TaskEntry, model: ModelEntry) -> Sections:
     if epochs is None and "patience" not in given["base"]:
         # From scratch a loss can rest for 1,400 steps before the second subroutine is learned.
         base |= {"steps_per_epoch": 20, "epochs": 400, "patience": 120, "search_epochs": 5}
-    if model.checkpoints or (epochs == 0 and model.has_weights):
+    if model.is_given(epochs):
         del base["seeds"]  # there is one base model for each file
     elif "seeds" not in given["base"]:
         base["spare_seeds"] = [5, 6, 7, 8, 9]
@@ -49,12 +50,15 @@ def steered(given: dict[str, Any], task: TaskEntry) -> dict[str, Any]:
     # In a text's few steps, a mask for images does not reach the gate at any size.
     takes_images = task.input == "image"
     steps, batch_size = (300, 16) if takes_images else (60, 12)
+    sizes, refinements = _SEARCHES[
+        "image" if takes_images and masks.unit == "weight" else masks.unit
+    ]
     schedule = {} if "epochs" in given else {"steps": steps, "epochs": 5}
     return {
         "penalty": None,
-        "keep": _IMAGE_SIZES if takes_images and masks.unit == "weight" else _SIZES[masks.unit],
+        "keep": sizes,
         "start": ["all"],
-        "refinements": 3 * ("keep" not in given and masks.unit != "head"),
+        "refinements": 0 if "keep" in given else refinements,
         "batch_size": batch_size,
         "repeats": 2,
         **METHODS[masks.method].steered,

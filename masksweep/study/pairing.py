@@ -205,7 +205,7 @@ def _checked_experiment(experiment: Experiment) -> Experiment:
         )
     if base.added_seeds:
         raise MasksweepError(f"base.seeds and base.spare_seeds both have {base.added_seeds}.")
-    if base.spare_seeds and (model.checkpoints or (not base.epochs and model.has_weights)):
+    if base.spare_seeds and model.is_given(base.epochs):
         raise MasksweepError(f"{name} is given by its weights, so remove base.spare_seeds.")
     if experiment.masks.is_steered:
         keep = experiment.masks.keep

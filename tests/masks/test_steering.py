@@ -85,6 +85,18 @@ def test_bisection_finds_the_size_that_harms_one_subroutine_alone(peak, tmp_path
     assert len(winners) == 2 and all(0.8 < size / peak <= 1.25 for size in winners)
 
 
+def test_the_default_search_finds_a_second_peak_past_a_valley(tmp_path):
+    plan = Bench(PLANTED | {"masks": {}}, tmp_path).plan
+    while request := plan.take():
+        size = request.labels.get("keep", 0)
+        other = 0.85 if size < 0.03 else 0.95 if 0.15 < size < 0.3 else 0.45
+        metrics = {k: v for k, v in SUPPOSED.metrics.items() if not k.startswith("zero/")}
+        metrics |= {"abl_target_acc": 0.25 if size > 0.01 else 1, "abl_other_acc": other}
+        plan.answer(request, replace(SUPPOSED, metrics=metrics))
+    winners = [r.labels["keep"] for r in plan.requests if r.step == "search" and r.selected]
+    assert winners == [0.2, 0.2]
+
+
 @pytest.mark.parametrize(
     ("model", "masks", "is_steered", "base_epochs"),
     [

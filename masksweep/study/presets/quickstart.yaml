@@ -11,7 +11,7 @@ models: [bert_tiny_pretrained]
 #  gate: 0.9                # a base model under this validation accuracy goes no further
 #masks:
 #  keep: [0.05, 0.0125, 0.003, 0.0002]   # a candidate for each share of the weights
-#  refinements: 3           # then up to this many more, found by bisection
+#  refinements: 4           # then up to this many more, chosen from the scores so far
 #  steps: 60
 #  gate: 0.9                # a candidate under this on its mask task is never selected
 #  repeats: 2               # final runs of each winner, on test data

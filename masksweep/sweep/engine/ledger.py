@@ -18,7 +18,6 @@ from masksweep.sweep.engine.timing import Timing
 from masksweep.sweep.engine.watcher import Watcher
 from masksweep.sweep.method.inputs import Inputs
 from masksweep.sweep.method.plan import Forecast, Plan
-from masksweep.sweep.method.pruning import reason_to_prune
 from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.steps import STEPS
 
@@ -40,10 +39,7 @@ class Attempt:
     def pruned(self) -> Record | None:
         """Its last record, if it should be pruned now."""
         request, history = self.request, self.history
-        gate = request.pruning_gate
-        if not (
-            gate and (reason := reason_to_prune(history, request.epochs, gate, request.crossing))
-        ):
+        if not (reason := request.pruning_rule(history)):
             return None
         metrics = {
             "subroutine_acc": history["hard_acc"][-1],

@@ -36,10 +36,9 @@ def search_masks(
         # A good score may still be on a knife's edge, so the first round always runs.
         if best and (best.step == "sparsify" or (round and best.objective >= _GOOD_ENOUGH)):
             break
-        if not (settings := next_size(tried, best)):
-            break
-        yield from measured(context, more := [make(settings)])
-        tried += more
+        if settings := next_size(tried, best, round):
+            yield from measured(context, more := [make(settings)])
+            tried += more
     return tried
 
 

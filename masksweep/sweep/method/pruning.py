@@ -4,6 +4,7 @@
 """
 
 import math
+from dataclasses import dataclass
 from itertools import takewhile
 
 from masksweep.objectives.odd_one_out import CHANCE
@@ -17,6 +18,20 @@ _COLLAPSED = 0.4
 _WHOLE = 0.9
 _HOPELESS = 1.5  # scores that need this many schedules to cross zero will not do so in one
 _CHANCE_LOSS = 1.38  # just under ln 4
+
+
+@dataclass(frozen=True)
+class Rule:
+    """The rule as it applies to one trial. With no gate, it never prunes."""
+
+    epochs: int
+    gate: float | None
+    crossing: float
+
+    def __call__(self, history: History) -> str | None:
+        if self.gate is None:
+            return None
+        return reason_to_prune(history, self.epochs, self.gate, self.crossing)
 
 
 def reason_to_prune(history: History, epochs: int, gate: float, crossing: float = 0) -> str | None:

@@ -53,6 +53,10 @@ class Request:
         return masks.gate if applies and masks.gate else None
 
     @property
+    def pruning_rule(self) -> pruning.Rule:
+        return pruning.Rule(self.epochs, self.pruning_gate, self.crossing)
+
+    @property
     def crossing(self) -> float:
         """The epochs that a mask's scores need to reach zero, as Adam moves them by about `lr`."""
         work = self.work

@@ -2,6 +2,7 @@
 
 Removing too small a mask harms nothing, and removing too large a one harms the other subroutine
 too, or gains nothing over a smaller one. The best lie where the first kind gives way to the second.
+The score can have a second peak at a far larger size, which the fourth round looks for.
 """
 
 import math
@@ -11,14 +12,17 @@ from masksweep.sweep.method.request import Request
 from masksweep.sweep.method.search import Settings
 
 _FURTHER = 4  # the factor on a size's odds, where all that were tried lie on one side
+_BISECTIONS, _LARGE = 3, 0.2
 _HARMED, _NOISE = 0.2, 0.05  # losses of validation accuracy: a clear one, and one that may be luck
 
 
-def next_size(tried: list[Request], best: Request | None) -> Settings | None:
+def next_size(tried: list[Request], best: Request | None, round: int) -> Settings | None:
     """The winner's settings with a size that has not been tried, if one is left."""
     like = best or tried[0]
     settings = {name: like.labels[name] for name in like.experiment.masks.axes if name != "keep"}
     by_size = {r.labels["keep"]: r for r in tried if settings.items() <= r.labels.items()}
+    if round >= _BISECTIONS and max(by_size) < _LARGE / 2:
+        return settings | {"keep": _LARGE}
     passed = {size: r.metrics for size, r in by_size.items() if r.may_win}
     scores = {size: by_size[size].objective for size in passed}
     chance = OBJECTIVES[like.work.objective].CHANCE

@@ -50,6 +50,7 @@ class PlanSearcher(Searcher):
         assignment = Assignment(
             label=f"{study.name} ({done} of {total} done): {request.label}",
             work=request.work,
+            pruning_rule=request.pruning_rule,
             share=self.latest_share,
             libraries=self._libraries,
             location=folder.location,

@@ -1,5 +1,6 @@
 """The Tune trainable: a thin shell around `Trial`, reused from one trial to the next."""
 
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from masksweep.core.work import Work
 from masksweep.store.node_cache import NodeCache
 from masksweep.store.records import History, Record, epochs_in
 from masksweep.store.run_folder import RunFolder
+from masksweep.sweep.method.pruning import Rule
 from masksweep.sweep.ray.bundle import arrived
 from masksweep.sweep.ray.nodes import check_fit
 from masksweep.sweep.ray.placement import Share
@@ -22,11 +24,14 @@ if TYPE_CHECKING:
     from masksweep.trainables.trial import Trial
     from masksweep.trainables.workspace import Workspace
 
+_REPORT_SECONDS = 2.0  # a worker is idle while Tune answers a report, so short epochs share one
+
 
 @dataclass(frozen=True)
 class Assignment:
     label: str
     work: Work = field(repr=False)
+    pruning_rule: Rule = field(repr=False)
     share: Share = field(repr=False)
     libraries: dict[str, str | None] = field(repr=False)  # the driver's
     location: str = field(repr=False)
@@ -62,19 +67,27 @@ class Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        """One epoch. Checkpoints go to the run folder, so Tune's own are never used."""
+        """An epoch or more. Checkpoints go to the run folder, so Tune's own are never used."""
         try:
             self._trial = trial = self._trial or self._begin()
-            # The dashboard shows a worker's process title. An actor's name is fixed at its start.
-            epoch = epochs_in(trial.history) + 1
-            ray._raylet.setproctitle(f"ray::{self._assignment.label}, epoch {epoch}")
-            record = trial.step()
+            record = self._run_until_report(trial)
         except FatalError as error:
             self._trial = None
             return {"report": Report(fatal_error=str(error)), "done": True}
         if record:
             self._trial = None
         return {"report": Report(trial.history, trial.seconds, record), "done": bool(record)}
+
+    def _run_until_report(self, trial: "Trial") -> Record | None:
+        """The scheduler sees every epoch at which it would prune, however fast this worker is."""
+        assignment, due = self._assignment, time.monotonic() + _REPORT_SECONDS
+        while True:
+            # The dashboard shows a worker's process title. An actor's name is fixed at its start.
+            epoch = epochs_in(trial.history) + 1
+            ray._raylet.setproctitle(f"ray::{assignment.label}, epoch {epoch}")
+            record = trial.step()
+            if record or assignment.pruning_rule(trial.history) or time.monotonic() >= due:
+                return record
 
     def _begin(self) -> "Trial":
         # Imported here, because the driver imports this file and has no use for torch.
