@@ -55,13 +55,16 @@ def contend(
     """Each start's history, and the peak memory in GB. With no contender, it only prepares."""
     torch.set_flush_denormal(True)
     bench = Bench(study, path, cache_gb=8, device=device)
-    starts = bench.plan.requests[0].experiment.masks.start if job == "mask" else [None]
-    works = {s: bench.work(STEPS[job], **({"mask_start": s} if s else {})) for s in starts}
+    bench.work(STEPS[job])  # so that the plan reaches that step
+    requests = [request for request in bench.plan.requests if request.step == STEPS[job]]
+    works: dict[str, Any] = {}
+    for request in requests:  # a model with one stage has one start
+        works.setdefault(request.labels.get("mask_start", job), request.work)
     histories, peak = {}, 0
     for start, work in works.items() if contender else ():
         if device == "cuda":
             torch.cuda.reset_peak_memory_stats()
-        histories[start or job] = contender(bench, work, job)
+        histories[start] = contender(bench, work, job)
         on_host = 1e3 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak = max(peak, torch.cuda.max_memory_allocated() if device == "cuda" else on_host)
     return histories, peak / 1e9

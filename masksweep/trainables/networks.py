@@ -10,6 +10,7 @@ from masksweep.core.identity import derive_seed
 from masksweep.masks.ablation import Mask, ablate, keep
 from masksweep.masks.matrices import assign, make_plain
 from masksweep.models.encoder import Blueprint, Encoder, Weights, build
+from masksweep.models.unfilled import build_to_load
 from masksweep.store import format_1, mask_files, tensor_files
 from masksweep.store.run_folder import RunFolder
 
@@ -31,7 +32,7 @@ def load_encoder(folder: RunFolder, id: str, seed: int = 0) -> Encoder:
 
 def encoder_with(weights: Weights, blueprint: Blueprint, seed: int) -> Encoder:
     """Whatever the weights lack, such as a head after pretraining, is initialised from the seed."""
-    encoder = build(blueprint, seed, construct=True)
+    encoder = build_to_load(blueprint, seed, weights.keys())
     if unknown := encoder.load_state_dict(weights, strict=False).unexpected_keys:
         raise MasksweepError(
             "The stored weights do not fit the model as the installed libraries build it "

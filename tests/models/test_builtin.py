@@ -9,6 +9,7 @@ from masksweep.models.catalogue import MODELS
 from masksweep.models.encoder import build
 from masksweep.models.sources import make_source
 from masksweep.store.node_cache import NodeCache
+from masksweep.trainables.networks import encoder_with
 from tests.models import contract
 
 TASK_FOR = {"text": "subject_verb_plural", "image": "inside_number", "symbol": "planted"}
@@ -100,3 +101,13 @@ def test_the_blank_texts_that_round_berts_rows_change_nothing(count, monkeypatch
     texts = [" ".join(text.split()[: 1 + number % 3]) for number, text in enumerate(items[:count])]
     assert len(encoder.encode(texts).values) % 16
     contract.check_fast_path(encoder, texts, [0, 1], NodeCache(tmp_path, 1))
+
+
+@pytest.mark.parametrize("name", ["bert_tiny", "resnet_tiny"])
+@pytest.mark.parametrize("left_out", [0, 1])
+def test_weights_that_are_not_stored_come_from_the_seed(name, left_out):
+    encoder, _ = make(name)
+    expected = build(encoder.blueprint, 7).state_dict()
+    stored = dict(list(encoder.state_dict().items())[left_out:])
+    loaded = encoder_with(stored, encoder.blueprint, 7).state_dict()
+    torch.testing.assert_close(loaded, expected | stored, rtol=0, atol=0)

@@ -20,6 +20,7 @@ from masksweep.sweep.engine.failures import WorkerDied
 from masksweep.sweep.engine.ledger import Attempt, Ledger
 from masksweep.sweep.ray import nodes
 from masksweep.sweep.ray.environment import environment
+from masksweep.sweep.ray.idle_workers import IdleWorkers
 from masksweep.sweep.ray.metrics import Metrics
 from masksweep.sweep.ray.placement import Placement
 from masksweep.sweep.ray.waiting import Waiting
@@ -90,7 +91,7 @@ class PlanSearcher(Searcher):
 class PruningScheduler(FIFOScheduler):
     def __init__(self, searcher: PlanSearcher) -> None:
         super().__init__()
-        self._searcher = searcher
+        self._searcher, self._idle = searcher, IdleWorkers()
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if record := self._searcher.take_report(trial.trial_id, result["report"]).pruned():
@@ -98,8 +99,12 @@ class PruningScheduler(FIFOScheduler):
             return self.STOP
         return self.CONTINUE
 
+    def on_trial_complete(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> None:
+        self._idle.keep(tune_controller, trial)
+
     def choose_trial_to_run(self, tune_controller: Any) -> None:
         """Tune then starts pending trials in order. The inherited method scans every trial."""
+        self._idle.release(wanted=self._searcher.latest_share)
 
     __getstate__ = PlanSearcher.__getstate__
 
