@@ -14,7 +14,7 @@ from masksweep.models import hub
 from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.batch import Batch, first_rows, positions, to_device_of
 from masksweep.models.encoder import Blueprint, Encoder, Items, Weights
-from masksweep.models.linear import fast_linear, linear, lowered, prefers_onednn
+from masksweep.models.linear import fast_linear, linear, lowered, rounded, rows_short
 from masksweep.models.text import TextReader
 
 
@@ -62,11 +62,12 @@ class Bert(Encoder):
         return self.network(padded.values, padded.attention_mask).last_hidden_state[:, 0]
 
     def run(self, batch: Batch, start: int = 0, stop: int | None = None) -> Batch:
-        if stop is not None or batch.lengths is None or not (more := _rows_short(batch.values)):
+        more = rows_short(len(batch.values)) if batch.values.is_cpu else 0
+        if stop is not None or batch.lengths is None or not more:
             return super().run(batch, start, stop)
         # Blank texts fill the rows up once, for all the stages.
         blanks = np.diff([*range(0, more, batch.lengths.max()), more])
-        filled = Batch(_rounded(batch.values), np.concatenate([batch.lengths, blanks]))
+        filled = Batch(rounded(batch.values), np.concatenate([batch.lengths, blanks]))
         return Batch(super().run(filled, start).values[: len(batch)])
 
     def run_stage(self, stage: int, batch: Batch) -> Batch:
@@ -100,7 +101,6 @@ class Bert(Encoder):
         if tokens.is_cpu:  # a GPU would have to stop and tell the host how many are distinct
             longest = int(lengths.max())
             pairs, copies = torch.unique(tokens * longest + places, return_inverse=True)
-            pairs = _rounded(pairs)
             tokens, places = pairs // longest, pairs % longest
         tables = self.network.embeddings
         states = tables.word_embeddings(tokens) + tables.token_type_embeddings.weight[0]
@@ -126,12 +126,3 @@ def _finish(layer: Any, states: Tensor, context: Tensor) -> Tensor:
     with fast_linear():
         states = layer.attention.output(context, states)
         return layer.output(layer.intermediate(states), states)
-
-
-def _rows_short(rows: Tensor) -> int:
-    """Of a round number, because oneDNN builds a kernel for each shape that it sees."""
-    return -len(rows) % 16 if rows.is_cpu and prefers_onednn() else 0
-
-
-def _rounded(rows: Tensor) -> Tensor:
-    return torch.cat([rows, rows.new_zeros(_rows_short(rows), *rows.shape[1:])])

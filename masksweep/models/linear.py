@@ -30,8 +30,22 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     is_float32 = input.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     is_large = input.ndim > 1 and input.numel() * len(weight) >= _LEAST_MULTIPLICATIONS
     if input.is_cpu and is_float32 and is_large and prefers_onednn():
-        return _Linear.apply(input.flatten(0, -2), weight, bias).unflatten(0, input.shape[:-1])
+        rows = input.flatten(0, -2)
+        output = _Linear.apply(rounded(rows), weight, bias)
+        if len(output) > len(rows):
+            output = output[: len(rows)]
+        return output.unflatten(0, input.shape[:-1])
     return functional.linear(input, weight, bias)
+
+
+def rows_short(count: int) -> int:
+    """How many more make a round number, because oneDNN builds a kernel for each shape it sees."""
+    return -count % 16 if prefers_onednn() else 0
+
+
+def rounded(rows: Tensor) -> Tensor:
+    more = rows_short(len(rows))
+    return torch.cat([rows, rows.new_zeros(more, *rows.shape[1:])]) if more else rows
 
 
 def lowered(states: Tensor) -> Tensor:
@@ -55,6 +69,8 @@ class _Redirect(TorchFunctionMode):
 
 def _product(rows: Tensor, columns: Tensor, bias: Tensor | None = None) -> Tensor:
     """rows @ columns.T + bias"""
+    if not columns.T.is_contiguous():  # with gaps in memory, oneDNN is a hundred times slower
+        columns = columns.contiguous()
     return torch.ops.mkldnn._linear_pointwise(rows, columns, bias, "none", [], "")
 
 
@@ -68,7 +84,7 @@ def _summed_outer(left: Tensor, right: Tensor) -> Tensor:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(rows, weight)
+        ctx.save_for_backward(rows := rows.contiguous(), weight)
         return _product(rows, weight, bias)
 
     @staticmethod

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from masksweep.models.batch import Batch, real_rows, to_device_of
+from masksweep.models.linear import rows_short
 
 
 @contextmanager
@@ -43,7 +44,7 @@ class _Sparing:
             if is_handed_on:
                 whole = output.new_full((), torch.nan).expand(*states.shape[:-1], output.shape[-1])
             else:
-                tokens = self._by_text(states).shape[1]
+                tokens = states.shape[:-1].numel() // self._count
                 whole = _shaped_like(states, self._spread(output.flatten(0, -2), tokens))
             self._picked[whole] = output, whole._version
             return whole
@@ -82,9 +83,8 @@ class Sharing(_Sparing):
         _, firsts, own = np.unique(kinds, return_index=True, return_inverse=True)
         copies = np.zeros(len(batch) * batch.lengths.max(), np.int64)
         copies[places] = own
-        self._rows, self._copies = (
-            to_device_of(each, batch.values) for each in (places[firsts], copies)
-        )
+        rows = np.pad(places[firsts], (0, rows_short(len(firsts))))
+        self._rows, self._copies = (to_device_of(each, batch.values) for each in (rows, copies))
 
     def _pick(self, states: Tensor) -> Tensor:
         return states.flatten(0, 1).index_select(0, self._rows)[None]

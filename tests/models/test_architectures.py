@@ -143,7 +143,8 @@ def test_it_gives_the_stock_result_with_every_matrix_masked(kind, tmp_path):
     contract.assert_close(restore(folder, "trial", None)(items), measured, 1e-4)
 
 
-def test_a_decoder_runs_a_shared_beginning_once(tmp_path):
+def test_a_decoder_runs_a_shared_beginning_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("masksweep.models.linear.prefers_onednn", lambda: False)  # it adds rows
     texts = ["a b c d", "a b c e", "a b", "a c c d", "b b c d", "a b c d e f", "c", "a b d"]
     _, entry = saved("llama", TEXT | GROUPED, tmp_path)
     encoder, seen = make_source(entry, None, TEXTS)[0], []

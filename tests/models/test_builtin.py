@@ -96,7 +96,7 @@ def test_a_long_text_is_refused_and_not_cut():
 
 @pytest.mark.parametrize("count", [4, 8])
 def test_the_blank_texts_that_round_berts_rows_change_nothing(count, monkeypatch, tmp_path):
-    monkeypatch.setattr("masksweep.models.bert.prefers_onednn", lambda: True)  # on any processor
+    monkeypatch.setattr("masksweep.models.linear.prefers_onednn", lambda: True)  # on any processor
     encoder, items = make("bert_tiny")
     texts = [" ".join(text.split()[: 1 + number % 3]) for number, text in enumerate(items[:count])]
     assert len(encoder.encode(texts).values) % 16
