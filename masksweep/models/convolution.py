@@ -1,8 +1,8 @@
-"""Convolutions and frozen batch norms that train faster on a CPU. Measuring uses torch's own.
+"""Convolutions and frozen batch norms in faster forms.
 
-A 3 x 3 convolution takes a quarter of the multiplications by Winograd's method (Lavin and Gray,
-2016). Each kernel and each 6 x 6 tile of input is taken to a polynomial's values at 36 points.
-There the convolution is one matrix product for each point, and a 4 x 4 tile of output follows.
+In a CPU's training steps, a 3 x 3 convolution takes a quarter of the multiplications by Winograd's
+method (Lavin and Gray, 2016). Each kernel and each 6 x 6 tile of input is taken to a polynomial's
+values at 36 points. There it is one matrix product for each point, and 4 x 4 outputs follow.
 """
 
 import functools
@@ -20,22 +20,36 @@ _POINTS = [0, 2**-0.5, -(2**-0.5), 2**0.5, -(2**0.5)]  # and infinity. Near 1, t
 _LEAST_CHANNELS, _LEAST_PIXELS = 128, 1024
 
 
-def convolve(layer: Any, features: Tensor) -> Tensor:
-    """The output of an `nn.Conv2d`."""
+def convolve(layer: Any, features: Tensor, norm: Any = None) -> Tensor:
+    """The output of an `nn.Conv2d`, or with `norm` that of the batch norm that follows it."""
+    weight, bias = layer.weight, layer.bias
+    if norm is not None:
+        scale, shift = _as_affine(norm)
+        weight = weight * scale[:, None, None, None]
+        bias = shift if bias is None else shift + scale * bias
     if not (_is_trained_on_cpu(features) and _suits_tiles(layer, features)):
-        return nn.Conv2d.forward(layer, features)
-    output = winograd(features, layer.weight)
-    return output if layer.bias is None else output + layer.bias[:, None, None]
+        return layer._conv_forward(features, weight, bias)
+    output = winograd(features, weight)
+    return output if bias is None else output + bias[:, None, None]
 
 
 def normalise(layer: Any, features: Tensor) -> Tensor:
     """The output of an `nn.BatchNorm2d`. torch's backward pass takes sums that go unused."""
-    is_frozen = layer.track_running_stats and layer.affine and not layer.training
-    if not (_is_trained_on_cpu(features) and is_frozen) or layer.weight.requires_grad:
+    if not (_is_trained_on_cpu(features) and is_affine(layer)) or layer.weight.requires_grad:
         return nn.BatchNorm2d.forward(layer, features)
-    scale = layer.weight * (layer.running_var + layer.eps).rsqrt()
-    shift = layer.bias - layer.running_mean * scale
+    scale, shift = _as_affine(layer)
     return torch.addcmul(shift[:, None, None], features, scale[:, None, None])
+
+
+def is_affine(norm: Any) -> bool:
+    """Whether it is a batch norm that only scales and shifts each channel."""
+    is_batch_norm = type(norm) is nn.BatchNorm2d and norm.affine
+    return is_batch_norm and norm.track_running_stats and not norm.training
+
+
+def _as_affine(norm: Any) -> tuple[Tensor, Tensor]:
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return scale, norm.bias - norm.running_mean * scale
 
 
 FASTER: dict[type, Callable[[Any, Tensor], Tensor]] = {

@@ -1,13 +1,16 @@
 """Finding out, by running a model, which work it can be spared with no change to its result."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from masksweep.models.convolution import is_affine
 from masksweep.models.encoder import Items
 from masksweep.models.sparing import Narrowing, replaced_forward
 from masksweep.models.staged import Staged
@@ -30,6 +33,7 @@ def find_shortcuts(encoder: Staged, sample: Items, is_exact: Callable[[int], boo
         attempt("folded", projections)
     if not isinstance(sample[0], str):
         attempt("one_blank", True, starts[1:])
+        attempt("normed", _normed(encoder, sample))
     elif not encoder.blueprint.get("unpadded"):
         attempt("each_token", _tokenwise(encoder, sample[-1:]))
     attempt("handed_on", _handed_on(encoder, sample))
@@ -143,6 +147,34 @@ def _handed_on(encoder: Staged, sample: Items) -> list[str]:
         with Uses(use):
             encoder.run(encoder.encode(sample))
     return [name for name in names if name not in read]
+
+
+def _normed(encoder: Staged, sample: Items) -> list[list[str]]:
+    """Each convolution whose output only a batch norm reads, with that norm. Both run once."""
+    calls, uses = list[tuple[str, Tensor, Tensor]](), Counter[int]()
+    held = list[Tensor]()  # which keeps their ids apart
+
+    def note(name: str, _: nn.Module, inputs: tuple, output: Tensor) -> None:
+        calls.append((name, inputs[0] if inputs else output, output))
+
+    def use(tensor: Tensor) -> None:
+        held.append(tensor)
+        uses[id(tensor)] += 1
+
+    parts = dict(encoder.network.named_modules())
+    with ExitStack() as stack:
+        for name, part in parts.items():
+            if type(part) is nn.Conv2d or (is_affine(part) and name not in encoder.stage_names):
+                stack.enter_context(part.register_forward_hook(partial(note, name)))
+        with Uses(use):
+            encoder(sample[-1:])
+    runs = Counter(name for name, *_ in calls)
+    return [
+        [layer, norm]
+        for (layer, _, output), (norm, read, _) in pairwise(calls)
+        if read is output and uses[id(output)] == runs[layer] == runs[norm] == 1
+        if type(parts[layer]) is nn.Conv2d and is_affine(parts[norm])
+    ]
 
 
 def _computes(module: nn.Module) -> bool:

@@ -19,7 +19,7 @@ from masksweep.core.errors import MasksweepError
 from masksweep.masks.matrices import maskable
 from masksweep.models.attention import attention_for
 from masksweep.models.batch import Batch, real_rows, to_device_of
-from masksweep.models.convolution import FASTER
+from masksweep.models.convolution import FASTER, convolve
 from masksweep.models.encoder import Encoder, Items, Weights
 from masksweep.models.folding import Folding
 from masksweep.models.linear import fast_linear
@@ -147,6 +147,10 @@ class Staged(Encoder):
         if projections := shortcuts.get("folded"):
             holder = find(projections[0].rpartition(".")[0])
             yield holder, Folding(list(map(find, projections))).of(holder.forward)
+        for layer, norm in (map(find, pair) for pair in shortcuts.get("normed", ())):
+            if "forward" not in vars(layer):  # it may be a stage that is stubbed out
+                yield layer, partial(convolve, layer, norm=norm)
+            yield norm, lambda features: features
         for module in self.network.modules() if attention_mask is None else ():
             if type(module) in FASTER and "forward" not in vars(module):
                 yield module, partial(FASTER[type(module)], module)

@@ -5,8 +5,37 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from masksweep.core import user_code
 from masksweep.models import convolution
-from tests.models.contract import assert_close
+from masksweep.models.own import OwnModel
+from masksweep.models.sources import make_source
+from masksweep.store.node_cache import NodeCache
+from tests.models.contract import assert_close, check_base_gradients, check_fast_path
+from tests.models.test_own import IMAGES
+
+NORMED = """
+from torch import nn
+
+
+class Block(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.before, self.a, self.b, self.c = (nn.BatchNorm2d(4) for _ in range(4))
+        self.alone, self.reread, self.twice = (nn.Conv2d(4, 4, 3, padding=1) for _ in range(3))
+
+    def forward(self, x):
+        x = self.reread(self.a(self.alone(self.before(x).tanh())).tanh())
+        return self.twice(self.c(self.twice(self.b(x) + x)).tanh())
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.first, self.second = nn.Conv2d(3, 4, 8, 8), Block(), Block()
+
+    def forward(self, x):
+        return self.second(self.first(self.stem(x))).flatten(1)
+"""
 
 
 def with_gradients(output, tensors):
@@ -63,3 +92,19 @@ def test_a_batch_norm_gives_torchs_result(learned):
         with_gradients(convolution.normalise(layer, features), tensors),
         with_gradients(layer(features), tensors),
     )
+
+
+def test_a_norm_joins_only_a_convolution_that_nothing_else_reads(tmp_path):
+    (tmp_path / "normed.py").write_text(NORMED)
+    entry = OwnModel(python="normed:Net").entry(tmp_path, "image")
+    with user_code.trusting(tmp_path):
+        encoder, _ = make_source(entry, None, IMAGES)
+    joined = [layer for layer, _ in encoder.shortcuts["normed"]]
+    assert joined == ["stem", "first.alone", "second.alone"]
+    torch.manual_seed(0)
+    for name, tensor in encoder.state_dict().items():  # a new norm changes nothing, a trained does
+        if tensor.ndim == 1:
+            tensor.uniform_(*((0.5, 2) if name.endswith(("var", "weight")) else (-0.3, 0.3)))
+    assert all(map(encoder.splits_at, range(3)))
+    check_fast_path(encoder, IMAGES, range(3), NodeCache(tmp_path, 1))
+    check_base_gradients(encoder, IMAGES)
