@@ -14,7 +14,7 @@ from masksweep.models import hub
 from masksweep.models.attention import attend, attend_from_one
 from masksweep.models.batch import Batch, first_rows, positions, to_device_of
 from masksweep.models.encoder import Blueprint, Encoder, Items, Weights
-from masksweep.models.linear import fast_linear, linear, lowered, rounded, rows_short
+from masksweep.models.linear import fast_linear, linear, rounded, rows_short
 from masksweep.models.text import TextReader
 
 
@@ -75,7 +75,7 @@ class Bert(Encoder):
         attention = layers[stage].attention.self
         heads = attention.num_attention_heads
         distinct, copies = self._embed_tokens(batch) if stage == 0 else (batch.values, None)
-        states = _spread(distinct := lowered(distinct), copies)
+        states = _spread(distinct, copies)
         if stage < len(layers) - 1:
             parts = (attention.query, attention.key, attention.value)
             weight, bias = torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts])
@@ -90,7 +90,7 @@ class Bert(Encoder):
         context = attend_from_one(
             attention.query(cls), replace(batch, values=states), key.weight, value.weight, heads
         )
-        return Batch(_finish(layers[stage], cls, context + lowered(value.bias)))
+        return Batch(_finish(layers[stage], cls, context + value.bias))
 
     def _embed_tokens(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         """A state for each distinct token and place, and for each token the row of its state."""

@@ -48,11 +48,6 @@ def rounded(rows: Tensor) -> Tensor:
     return torch.cat([rows, rows.new_zeros(more, *rows.shape[1:])]) if more else rows
 
 
-def lowered(states: Tensor) -> Tensor:
-    """In a CPU's bfloat16 step, states that are lowered once need no cast at each layer."""
-    return states.bfloat16() if states.is_cpu and torch.is_autocast_enabled("cpu") else states
-
-
 def fast_linear() -> AbstractContextManager:
     """While it is entered, stock modules call `linear`."""
     return _Redirect() if prefers_onednn() else nullcontext()

@@ -155,6 +155,16 @@ def test_bf16_lowers_the_forward_pass_and_keeps_scores_in_float32(study, tmp_pat
     assert lowered.run().outcome == "finished"
 
 
+def test_bf16_keeps_the_faint_gradient_of_an_untrained_bert(tmp_path):
+    bench = Bench(changed(LANGUAGE, models="bert_small", base={"epochs": 0}), tmp_path)
+    work, gradients = replace(bench.work("search", mask_start="all"), penalty=0, init=0.05), []
+    for precision in ("float32", "bf16"):
+        trainer = bench.trial(replace(work, precision=precision)).trainer
+        trainer.train_step(np.arange(2), None)
+        gradients.append(trainer.learner.scores.grad.double())
+    assert torch.cosine_similarity(*gradients, dim=0, eps=1e-40) > 0.99
+
+
 @pytest.mark.skipif(not shutil.which("c++"), reason="there is no C++ compiler")
 def test_a_compiled_step_gives_the_same_losses_and_compiles_once(tmp_path, device):
     rates = [1e-4, 2e-4] if device == "cuda" else [0.01, 0.02]  # a high one blows TF32's errors up
