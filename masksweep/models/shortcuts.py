@@ -128,6 +128,8 @@ def _is_tokenwise(module: nn.Module, inputs: tuple, options: dict, shape: tuple[
 def _handed_on(encoder: Staged, sample: Items) -> list[str]:
     """The spared modules whose output only other spared modules read, within their stage."""
     names = [*encoder.shortcuts.get("one_token", ()), *encoder.shortcuts.get("each_token", ())]
+    if not names:
+        return []
     outputs: dict[int, tuple[str, Tensor]] = {}  # by their ids, which holding them keeps apart
     read = set[str]()
 
@@ -151,24 +153,19 @@ def _handed_on(encoder: Staged, sample: Items) -> list[str]:
 
 def _normed(encoder: Staged, sample: Items) -> list[list[str]]:
     """Each convolution whose output only a batch norm reads, with that norm. Both run once."""
-    calls, uses = list[tuple[str, Tensor, Tensor]](), Counter[int]()
-    held = list[Tensor]()  # which keeps their ids apart
+    calls, used = list[tuple[str, Tensor, Tensor]](), list[Tensor]()
 
     def note(name: str, _: nn.Module, inputs: tuple, output: Tensor) -> None:
         calls.append((name, inputs[0] if inputs else output, output))
-
-    def use(tensor: Tensor) -> None:
-        held.append(tensor)
-        uses[id(tensor)] += 1
 
     parts = dict(encoder.network.named_modules())
     with ExitStack() as stack:
         for name, part in parts.items():
             if type(part) is nn.Conv2d or (is_affine(part) and name not in encoder.stage_names):
                 stack.enter_context(part.register_forward_hook(partial(note, name)))
-        with Uses(use):
+        with Uses(used.append):
             encoder(sample[-1:])
-    runs = Counter(name for name, *_ in calls)
+    runs, uses = Counter(name for name, *_ in calls), Counter(map(id, used))
     return [
         [layer, norm]
         for (layer, _, output), (norm, read, _) in pairwise(calls)
