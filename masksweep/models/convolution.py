@@ -20,25 +20,25 @@ _POINTS = [0, 2**-0.5, -(2**-0.5), 2**0.5, -(2**0.5)]  # and infinity. Near 1, t
 _LEAST_CHANNELS, _LEAST_PIXELS = 128, 1024
 
 
-def convolve(layer: Any, features: Tensor, norm: Any = None) -> Tensor:
+def convolve(layer: Any, input: Tensor, norm: Any = None) -> Tensor:
     """The output of an `nn.Conv2d`, or with `norm` that of the batch norm that follows it."""
     weight, bias = layer.weight, layer.bias
     if norm is not None:
         scale, shift = _as_affine(norm)
         weight = weight * scale[:, None, None, None]
         bias = shift if bias is None else shift + scale * bias
-    if not (_is_trained_on_cpu(features) and _suits_tiles(layer, features)):
-        return layer._conv_forward(features, weight, bias)
-    output = winograd(features, weight)
+    if not (_is_trained_on_cpu(input) and _suits_tiles(layer, input)):
+        return layer._conv_forward(input, weight, bias)
+    output = winograd(input, weight)
     return output if bias is None else output + bias[:, None, None]
 
 
-def normalise(layer: Any, features: Tensor) -> Tensor:
+def normalise(layer: Any, input: Tensor) -> Tensor:
     """The output of an `nn.BatchNorm2d`. torch's backward pass takes sums that go unused."""
-    if not (_is_trained_on_cpu(features) and is_affine(layer)) or layer.weight.requires_grad:
-        return nn.BatchNorm2d.forward(layer, features)
+    if not (_is_trained_on_cpu(input) and is_affine(layer)) or layer.weight.requires_grad:
+        return nn.BatchNorm2d.forward(layer, input)
     scale, shift = _as_affine(layer)
-    return torch.addcmul(shift[:, None, None], features, scale[:, None, None])
+    return torch.addcmul(shift[:, None, None], input, scale[:, None, None])
 
 
 def is_affine(norm: Any) -> bool:

@@ -150,7 +150,7 @@ class Staged(Encoder):
         for layer, norm in (map(find, pair) for pair in shortcuts.get("normed", ())):
             if "forward" not in vars(layer):  # it may be a stage that is stubbed out
                 yield layer, partial(convolve, layer, norm=norm)
-            yield norm, lambda features: features
+            yield norm, lambda input: input
         for module in self.network.modules() if attention_mask is None else ():
             if type(module) in FASTER and "forward" not in vars(module):
                 yield module, partial(FASTER[type(module)], module)

@@ -24,8 +24,8 @@ class Block(nn.Module):
         self.alone, self.reread, self.twice = (nn.Conv2d(4, 4, 3, padding=1) for _ in range(3))
 
     def forward(self, x):
-        x = self.reread(self.a(self.alone(self.before(x).tanh())).tanh())
-        return self.twice(self.c(self.twice(self.b(x) + x)).tanh())
+        x = self.reread(self.a(self.alone(input=self.before(x).tanh())).tanh())
+        return self.twice(self.c(self.twice(self.b(input=x) + x)).tanh())
 
 
 class Net(nn.Module):
